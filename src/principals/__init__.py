@@ -1,0 +1,56 @@
+"""One-class novelty detection that holds up under attack."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from principals.errors import PrincipalsError
+
+if TYPE_CHECKING:
+    from principals import attacks, leaking, nn
+    from principals.auditing import Audit, audit
+    from principals.data.sources import Failure
+    from principals.exporting import export
+    from principals.fitting import fit
+    from principals.intervals import Alarms
+    from principals.model import Model, Verdict, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "Alarms",
+    "Audit",
+    "Failure",
+    "Model",
+    "PrincipalsError",
+    "Verdict",
+    "attacks",
+    "audit",
+    "export",
+    "fit",
+    "leaking",
+    "load",
+    "nn",
+]
+
+# Imported on first use, so that `principals --help` does not wait for PyTorch.
+_HOMES = {
+    "Alarms": "intervals",
+    "Audit": "auditing",
+    "Failure": "data.sources",
+    "Model": "model",
+    "Verdict": "model",
+    "audit": "auditing",
+    "export": "exporting",
+    "fit": "fitting",
+    "load": "model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'principals' has no attribute {name!r}")
+    module = importlib.import_module(f"principals.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,104 @@
+"""What an audit gathers as batches go by, besides scores: each in bounded memory."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from principals import metrics
+from principals.attacks import Outcome
+from principals.auditing.result import Example
+from principals.data.pixels import read_image, to_unit
+from principals.data.reader import Batch
+from principals.data.sources import ImageFiles, Source
+from principals.errors import PrincipalsError
+from principals.nn.frontend import resize
+from principals.nn.scorer import Scorer
+from principals.pictures import PictureFolder, to_image
+
+EXAMPLES_EACH = 4
+_PIXELS = 8_000_000  # at most, for pixel AUROC; a random share of them where there are more
+
+
+class Hardest:
+    """The normal images that an attack pushed highest, and the anomalies that it pushed lowest."""
+
+    def __init__(self) -> None:
+        self.sides: dict[bool, list[Example]] = {False: [], True: []}
+
+    def add(self, batch: Batch, clean: Tensor, worst: Outcome) -> None:
+        """Consider one batch."""
+        for row, (item, score) in enumerate(zip(batch.items, worst.scores.tolist(), strict=True)):
+            side = self.sides[item.anomalous]
+            x, moved = batch.pixels[row], worst.images[row]
+            example = Example(item, x, moved, float(clean[row]), score)
+            if len(side) < EXAMPLES_EACH or _ease(example) < _ease(side[-1]):
+                side.append(example._replace(clean=x.cpu().clone(), attacked=moved.cpu().clone()))
+                side.sort(key=_ease)
+                del side[EXAMPLES_EACH:]
+
+
+def _ease(example: Example) -> float:
+    return example.attacked_score if example.item.anomalous else -example.attacked_score
+
+
+class PixelScores:
+    """Clean heat against defect masks, where every anomalous test image has one."""
+
+    def __init__(self, sources: list[Source], images: int) -> None:
+        self.complete = all(
+            isinstance(source, ImageFiles) and len(source.masks) == source.total()
+            for source in sources
+            if source.anomalous is not False
+        )
+        self.each, self.rng = _PIXELS // images, np.random.default_rng(0)
+        self.heat: list[NDArray[np.float32]] = []
+        self.defects: list[NDArray[np.bool_]] = []
+
+    @torch.no_grad()
+    def add(self, scorer: object, batch: Batch) -> None:
+        """Record one batch."""
+        if not self.complete or not isinstance(scorer, Scorer):
+            return
+        for item, heat in zip(batch.items, scorer.heatmap(batch.pixels).cpu(), strict=True):
+            defect = torch.zeros_like(heat)
+            if item.anomalous and isinstance(item.source, ImageFiles):
+                mask = to_unit(read_image(item.source.masks[item.position]))[None, :1]
+                defect = resize((mask > mask.max() / 2).float(), item.size)
+            rows = self.rng.permutation(heat.numel())[: self.each]
+            self.heat.append(heat.flatten().numpy()[rows])
+            self.defects.append(defect.flatten().numpy()[rows] > 0.5)
+
+    def auroc(self) -> float | None:
+        """None without masks."""
+        if not any(defect.any() for defect in self.defects):
+            return None
+        return metrics.auroc(np.concatenate(self.defects), np.concatenate(self.heat))
+
+
+class SavedImages:
+    """Adversarial images as PNG, listed with their scores in `scores.jsonl`."""
+
+    def __init__(self, folder: Path, sources: list[Source], frames: int, eps: float) -> None:
+        if 0 < eps < 1 / 255 - 1e-9:
+            raise PrincipalsError("an 8-bit PNG cannot hold a change of less than 1/255")
+        self.folder = PictureFolder(folder, (file for s in sources for file in s.files()))
+        self.frames = frames
+        self.rows: list[str] = []
+
+    def add(self, batch: Batch, worst: Outcome) -> None:
+        """Write one batch. A video window becomes one file for each of its frames."""
+        for item, window, score in zip(batch.items, *worst, strict=True):
+            files = []
+            for at, frame in enumerate(window.chunk(self.frames)):
+                part = f"window{at}" if self.frames > 1 else None
+                files.append(str(self.folder.save(to_image(frame), item.path, item.frame, part)))
+            row = {"path": item.path, "frame": item.frame, "anomalous": item.anomalous}
+            self.rows.append(json.dumps({**row, "files": files, "score": float(score)}) + "\n")
+
+    def finish(self) -> None:
+        """Write the list."""
+        self.folder.write_index("".join(self.rows))

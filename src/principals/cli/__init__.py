@@ -1,0 +1,62 @@
+"""The command line: parse, call the library, print.
+
+Commands import the library when they run, so that `--help` does not wait for PyTorch.
+"""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+import principals
+from principals.cli import audit, bench, fit, leak, model, score
+from principals.cli.common import BAD_INPUT, plain
+from principals.errors import PrincipalsError
+
+app = typer.Typer(
+    help="One-class novelty detection that holds up under attack.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (
+    *(fit.demo, fit.fit, score.score, audit.audit),
+    *(model.calibrate, model.info, model.export, bench.bench),
+):
+    app.command()(command)
+app.add_typer(leak.app, name="leak")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(principals.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True)] = False,
+) -> None:
+    pass
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(plain(record.getMessage()), file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run one command, and turn what a user can fix into one line."""
+    log, handler = logging.getLogger("principals"), _Messages()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="principals")
+    except (PrincipalsError, OSError) as error:
+        log.error("error: %s", error)
+        sys.exit(BAD_INPUT)
+    finally:
+        log.removeHandler(handler)

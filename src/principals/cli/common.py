@@ -1,0 +1,43 @@
+"""Arguments and output that several commands share."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+ANOMALY_FOUND, BAD_INPUT = 1, 2
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+Data = Annotated[
+    list[str],
+    typer.Argument(metavar="DATA...", help="Images, folders, videos, or a named set: mnist:2."),
+]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or any other torch device.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result on one machine.")]
+Fps = Annotated[float | None, typer.Option(help="The rate of folders of frames.")]
+JsonPath = Annotated[Path | None, typer.Option("--json", help="Write the figures as JSON.")]
+
+
+def output(text: str) -> Any:
+    """The `-o` option."""
+    return typer.Option("--output", "-o", help=text)
+
+
+def plain(text: object) -> str:
+    """Escape whatever a terminal would obey rather than show."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def figure(value: float | None) -> str:
+    """Three decimals, or a dash."""
+    return "-" if value is None else f"{value:.3f}"
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns: the first to the left, the rest to the right."""
+    cells = [[plain(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        aligned = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
+        print(first.ljust(widths[0]), *aligned, sep="  ")

@@ -1,0 +1,105 @@
+"""`fit` and `demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from principals.cli.common import (
+    BAD_INPUT,
+    Data,
+    Device,
+    Fps,
+    Seed,
+    figure,
+    output,
+    plain,
+    print_table,
+)
+from principals.options import parse_eps, show_eps
+
+METHODS = "certified (default), principals, ae, vae, aae, alocc, gpnd, arae, puzzle-ae or vq-vae."
+DEFENCES = (
+    "For auto-encoders: none, pgd-at, fd, sat, rotnet-at, soap, apae, principals, vector-pca or "
+    "vector-pca-fd."
+)
+
+
+def fit(
+    data: Data,
+    model_path: Annotated[Path, output("The model file to write.")],
+    method: Annotated[str | None, Option(help=METHODS)] = None,
+    defence: Annotated[str | None, Option(help=DEFENCES)] = None,
+    eps: Annotated[str | None, Option(help="The attacker's budget; 2/255 for your files.")] = None,
+    size: Annotated[str | None, Option(help="Working size: HxW, or about N by N pixels.")] = None,
+    false_alarms: Annotated[float, Option(help="The share of good images to flag.")] = 0.01,
+    preset: Annotated[str, Option(help="quick, or paper for the paper's recipe.")] = "quick",
+    seed: Seed = 0,
+    device: Device = "auto",
+    kind: Annotated[str | None, Option(help="whole, local or video; chosen from the data.")] = None,
+    ignore: Annotated[Path | None, Option(help="A mask, white where pixels do not count.")] = None,
+    outliers: Annotated[list[str] | None, Option(help="Known-bad or unrelated images.")] = None,
+    fps: Fps = None,
+    bit_depth: Annotated[int | None, Option(help="Bits in use in 16-bit files.")] = None,
+    steps: Annotated[int | None, Option(help="Training steps, in place of the preset's.")] = None,
+    adversarial: Annotated[bool, Option(help="Whether a defence trains on attacks.")] = True,
+    k_v: Annotated[int, Option(help="PrincipaLS: components of Vector-PCA.")] = 1,
+    k_s: Annotated[int, Option(help="PrincipaLS: components of Spatial-PCA.")] = 8,
+    codebook: Annotated[int, Option(help="VQ-VAE: entries in the codebook.")] = 8,
+) -> None:
+    """Learn what is normal from good images or video."""
+    budget = None if eps is None else parse_eps(eps)
+    from principals import fitting, storage
+
+    storage.check_output(model_path, "model", data)
+    model = fitting.fit(
+        data,
+        method=method,
+        defence=defence,
+        eps=budget,
+        size=size,
+        false_alarms=false_alarms,
+        preset=preset,
+        seed=seed,
+        device=device,
+        kind=kind,
+        ignore=ignore,
+        outliers=outliers or None,
+        fps=fps,
+        bit_depth=bit_depth,
+        steps=steps,
+        adversarial=adversarial,
+        k_v=k_v,
+        k_s=k_s,
+        codebook=codebook,
+    )
+    model.save(model_path)
+    print(f"wrote {plain(model_path)}: {model.spec.title}, kind {model.spec.kind}")
+    print(model.calibration)
+    print("least normal of the good pictures; check that they really are good:")
+    for verdict in model.least_normal:
+        frame = "" if verdict.frame is None else f", frame {verdict.frame}"
+        print(f"  {verdict.score:10.4g}  {plain(verdict.path)}{frame}")
+    if model.skipped:
+        raise typer.Exit(BAD_INPUT)
+
+
+def demo(
+    picture: Annotated[Path | None, Option(help="Also draw the result, as a PNG.")] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+) -> None:
+    """Fit three detectors on real digits, attack them, and compare."""
+    from principals import demo, storage
+
+    if picture:
+        storage.check_output(picture, ".png")
+    audits = demo.run(seed, device)
+    print(f"AUROC: digit {demo.DIGIT} is normal, and an attacker may change pixels by", end=" ")
+    print(f"{show_eps(demo.EPS)}\n")
+    rows = [(name, *map(figure, audit.auroc.values())) for name, audit in audits.items()]
+    print_table([("", "clean", "attacked", "certified"), *rows])
+    print("\n1 is perfect and 0.5 is chance. No attack can push AUROC below the certified figure.")
+    if picture:
+        demo.draw(audits, picture)

@@ -1,0 +1,52 @@
+"""`calibrate`, `info` and `export`: commands about one model file."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from principals.cli.common import BAD_INPUT, Data, Device, ModelPath, output, plain
+
+
+def calibrate(
+    model_path: ModelPath,
+    data: Data,
+    false_alarms: Annotated[float, Option(help="The share of good images to flag.")] = 0.01,
+    new_path: Annotated[Path | None, output("Write here, and leave MODEL as it is.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Set a model's threshold from good data that it was not trained on."""
+    from principals import load, storage
+
+    model, target = load(model_path, device), new_path or model_path
+    storage.check_output(target, "model", data)
+    failures = model.calibrate(data, false_alarms)
+    model.save(target)
+    print(model.calibration)
+    if failures:
+        raise typer.Exit(BAD_INPUT)
+
+
+def info(
+    model_path: ModelPath,
+    as_json: Annotated[bool, Option("--json", help="Print the file's metadata.")] = False,
+) -> None:
+    """Describe a model."""
+    from principals.model import FORMAT, load
+
+    model = load(model_path, "cpu")
+    if as_json:
+        print(json.dumps({"format": FORMAT, **model.describe()}, indent=2))
+        return
+    for name, value in {"format": FORMAT, **model.summary()}.items():
+        print(f"{name:13}{plain(value)}")
+
+
+def export(model_path: ModelPath, path: Annotated[Path, output("The ONNX file to write.")]) -> None:
+    """Write a model as ONNX, and check it in onnxruntime."""
+    from principals import exporting
+
+    gap = exporting.export(model_path, path)
+    print(f"wrote {plain(path)}; it matches the library to {gap:.1g}")

@@ -1,0 +1,106 @@
+"""`score`."""
+
+import csv
+import json
+import logging
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from principals.cli.common import ANOMALY_FOUND, BAD_INPUT, Data, Device, Fps, ModelPath, plain
+from principals.intervals import MIN_SECONDS, Alarms
+
+Row = dict[str, Any]
+COLUMNS = (
+    *("path", "frame", "time", "score", "threshold", "anomalous"),
+    *("lower", "upper", "certified", "heatmap", "error"),
+)
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    jsonl = "jsonl"
+
+
+def score(
+    model_path: ModelPath,
+    data: Data,
+    form: Annotated[Format, Option("--format")] = Format.table,
+    heatmaps: Annotated[Path | None, Option(help="A folder for one heat map each.")] = None,
+    fail_on_anomaly: Annotated[
+        bool, Option("--fail-on-anomaly", help="Exit with status 1 if anything is flagged.")
+    ] = False,
+    min_duration: Annotated[
+        float, Option(help="Seconds that a run of flagged frames must last to be listed.")
+    ] = MIN_SECONDS,
+    fps: Fps = None,
+    device: Device = "auto",
+) -> None:
+    """Give a verdict on each image or frame."""
+    from principals import pictures
+    from principals.data.sources import Failure
+    from principals.model import load
+
+    log, model = logging.getLogger("principals"), load(model_path, device)
+    sources = model.sources(data, fps)
+    folder = heatmaps and pictures.PictureFolder(heatmaps, (f for s in sources for f in s.files()))
+    scale = model.scorer.heat_range(model.threshold)
+    write, alarms = _WRITERS[form](), Alarms(min_duration)
+    scored = flagged = unreadable = 0
+    for result in model.verdicts(sources, heat=bool(folder)):
+        if isinstance(result, Failure):
+            unreadable += 1
+            log.error("cannot read %s", result)
+            write(asdict(result))
+            continue
+        row = {name: getattr(result, name, None) for name in COLUMNS}
+        if folder and result.heat is not None:
+            image = pictures.colour(result.heat, scale)
+            row["heatmap"] = str(folder.save(image, result.path, result.frame))
+        write({name: value for name, value in row.items() if value is not None})
+        result.record(alarms)
+        scored, flagged = scored + 1, flagged + result.anomalous
+    for run in alarms.intervals:
+        print(plain(run), file=sys.stdout if form is Format.table else sys.stderr)
+    log.info("%d of %d flagged, %d unreadable", flagged, scored, unreadable)
+    raise typer.Exit(BAD_INPUT if unreadable else ANOMALY_FOUND * (fail_on_anomaly and flagged > 0))
+
+
+def _table() -> Callable[[Row], object]:
+    print(f"{'verdict':22}{'score':>10}  path")
+
+    def write(row: Row) -> None:
+        verdict = "unreadable" if "error" in row else "ANOMALOUS" if row["anomalous"] else "normal"
+        verdict += ", certified" if row.get("certified") else ""
+        score = f"{row['score']:.4g}" if "score" in row else "-"
+        frame = f"  frame {row['frame']}  {row['time']:.2f} s" if "frame" in row else ""
+        print(f"{verdict:22}{score:>10}  {plain(row['path'])}{frame}")
+
+    return write
+
+
+def _csv() -> Callable[[Row], object]:
+    writer = csv.DictWriter(sys.stdout, COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    return lambda row: writer.writerow({name: _cell(value) for name, value in row.items()})
+
+
+def _cell(value: object) -> object:
+    """Keep a spreadsheet from taking a name for a formula. With `./` it is still the same path."""
+    if not isinstance(value, str):
+        return json.dumps(value)
+    return plain(f"./{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value)
+
+
+def _jsonl() -> Callable[[Row], object]:
+    return lambda row: print(json.dumps(row))
+
+
+_WRITERS = {Format.table: _table, Format.csv: _csv, Format.jsonl: _jsonl}

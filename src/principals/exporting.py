@@ -1,0 +1,118 @@
+"""A model as an ONNX graph, checked against the library before it is kept."""
+
+import copy
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from principals import storage
+from principals.errors import PrincipalsError, require
+from principals.methods.certified.scorer import Certified
+from principals.nn.frontend import resize
+from principals.model import Model, load
+from principals.nn.scorer import BoundedScorer, Scorer
+
+TOLERANCE = 1e-4  # absolute, or relative for values above one
+
+
+class _Graph(nn.Module):
+    """Everything that a deployment needs, from the scorer's own methods."""
+
+    def __init__(self, scorer: Scorer, eps: float) -> None:
+        super().__init__()
+        self.scorer, self.eps = scorer, eps
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        # Repeats grey to RGB and leaves RGB alone, with no branch for the exporter to fix.
+        planes = 3 * self.scorer.frontend.frames
+        x = images.index_select(1, torch.arange(planes) * images.shape[1] // planes)
+        outputs = self.scorer(x), self.scorer.heatmap(x)
+        if not isinstance(self.scorer, BoundedScorer):
+            return outputs
+        stored: Any = tuple(torch.scalar_tensor(side) for side in x.shape[2:])
+        return *outputs, *self.scorer.bounds(x, self.eps, stored)
+
+
+def export(model: Model | storage.PathLike, path: storage.PathLike) -> float:
+    """Write `model` as ONNX, and return its largest difference from the library in onnxruntime.
+
+    The input `images` is (B, C, H, W) floats in [0, 1], at any batch and image size. The outputs
+    are `score`, `heatmap` and, for certified models, `lower` and `upper` at the model's eps.
+    """
+    storage.check_output(path, ".onnx")
+    model = model if isinstance(model, Model) else load(model, "cpu")
+    if model.scorer.optimises:
+        raise PrincipalsError(
+            f"--defence {model.spec.defence} optimises at test time, so it cannot be exported"
+        )
+    require("onnxscript", "onnx")
+    runtime = require("onnxruntime", "onnx")
+    graph = _Graph(copy.deepcopy(model.scorer).cpu(), model.eps).eval()
+    names = ["score", "heatmap", "lower", "upper"][: 4 if isinstance(graph.scorer, BoundedScorer) else 2]
+    proto = _trace(graph, names)
+    described = {**model.describe(), "threshold": model.threshold}
+    for key, value in described.items():
+        proto.metadata_props.add(key=key, value=json.dumps(value))
+    with storage.atomic(path) as scratch:
+        Path(scratch).write_bytes(proto.SerializeToString())
+        session = runtime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
+        return max(_difference(graph, session, names, x) for x in _test_inputs(model))
+
+
+def _trace(graph: _Graph, names: list[str]) -> Any:
+    frontend, any_size = graph.scorer.frontend, torch.export.Dim.DYNAMIC
+    example = torch.zeros(2, 3 * frontend.frames, frontend.size[0] + 9, frontend.size[1] + 14)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            graph,
+            (example,),
+            input_names=["images"],
+            output_names=names,
+            dynamic_shapes=({axis: any_size for axis in range(4)},),
+            opset_version=18,
+            optimize=False,  # its rewrites drop constants as small as the rounding margins
+            verbose=False,
+        )
+    assert program is not None
+    proto = program.model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # stack traces, with paths of the exporting machine
+        if node.op_type == "Resize":  # as PyTorch does, give no weight to pixels past the edge
+            for attribute in list(node.attribute):
+                if attribute.name == "exclude_outside":
+                    node.attribute.remove(attribute)
+            node.attribute.add(name="exclude_outside", i=1, type="INT")
+    return proto
+
+
+def _test_inputs(model: Model) -> list[Tensor]:
+    """Fine texture, larger than the working size and smaller, on what the model finds usual."""
+    frontend, generator = model.scorer.frontend, torch.Generator().manual_seed(0)
+    (height, width), planes = frontend.size, frontend.frames
+    shapes = (3, 3 * planes, 2 * height + 7, 3 * width + 1), (1, planes, height - 3, width - 1)
+    inputs = [torch.rand(shape, generator=generator) for shape in shapes]
+    if isinstance(model.scorer, Certified):  # or the guard would hide the network's part
+        usual = model.scorer.features.usual.cpu().repeat(1, 3 * planes // frontend.channels, 1, 1)
+        inputs.append(resize(usual, shapes[0][2:]).clamp(0, 1).lerp(inputs[0], 0.1))
+    return inputs
+
+
+@torch.no_grad()
+def _difference(graph: _Graph, session: Any, names: list[str], x: Tensor) -> float:
+    largest = 0.0
+    outputs = session.run(names, {"images": x.contiguous().numpy()})
+    for name, ours, theirs in zip(names, graph(x), outputs, strict=True):
+        gap = float(np.abs(ours.numpy() - theirs).max() / max(1.0, float(ours.abs().max())))
+        if not gap <= TOLERANCE:
+            raise PrincipalsError(
+                f"the export's {name} differs from the library's by {gap:.2g}; nothing was written"
+            )
+        largest = max(largest, gap)
+    return largest

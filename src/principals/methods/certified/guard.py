@@ -1,0 +1,137 @@
+"""A second opinion from plain statistics, for what the network never saw spoiled.
+
+A network trained on spoiled copies can pass a black, flat or foreign frame. The guard flags any
+picture whose brightness, sharpness, layout or motion is well outside the training range.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from principals.nn.interval import Interval, rounding
+
+PROTOTYPES = 32
+_CELLS = 8  # a thumbnail has about this many along each side
+_TINY = 1e-12  # keeps the gradient of a square root finite
+
+
+def _rms(x: Tensor, dims: tuple[int, ...] = (1, 2, 3)) -> Tensor:
+    return ((x * x).mean(dims) + _TINY).sqrt()
+
+
+def _gap_rms(a: Interval, b: Interval, dims: tuple[int, ...] = (1, 2, 3)) -> Interval:
+    gap = Interval(a.low - b.high, a.high - b.low).absolute()
+    return Interval(_rms(gap.low, dims), _rms(gap.high, dims))
+
+
+class Guard(nn.Module):
+    """Scores by the worst of several statistics, each through a steep line on either side.
+
+    The statistics are: each channel's mean; the RMS step between neighbouring pixels, across and
+    down; the distance of a thumbnail to the nearest of a few from training; and, in video, the RMS
+    change over the window.
+    """
+
+    prototypes: Tensor
+    slopes: Tensor  # (2, statistics): for being too low, and too high
+    offsets: Tensor
+
+    def __init__(self, channels: int, size: tuple[int, int], frames: int) -> None:
+        super().__init__()
+        self.channels, self.moves = channels, frames > 1
+        self.cell = tuple(max(1, side // _CELLS) for side in size)
+        self.terms = channels * math.prod(size)
+        cells = (side // cell for side, cell in zip(size, self.cell, strict=True))
+        self.register_buffer("prototypes", torch.zeros(PROTOTYPES, channels, *cells))
+        self.register_buffer("slopes", torch.zeros(2, channels + 3 + self.moves))
+        self.register_buffer("offsets", torch.full((2, channels + 3 + self.moves), -1e4))
+
+    def statistics(self, x: Tensor) -> Tensor:
+        """(B, statistics), none of them negative."""
+        now = x[:, -self.channels :]
+        thumbnail = F.avg_pool2d(now, self.cell)
+        found = [
+            *thumbnail.mean((2, 3)).unbind(1),
+            _rms(now[..., 1:] - now[..., :-1]),
+            _rms(now[..., 1:, :] - now[..., :-1, :]),
+            _rms(thumbnail[:, None] - self.prototypes, (2, 3, 4)).amin(1),
+        ]
+        if self.moves:
+            found.append(_rms(now - x[:, : self.channels]))
+        return torch.stack(found, 1)
+
+    def statistic_bounds(self, x: Interval) -> Interval:
+        """Where `statistics` can lie."""
+
+        def part(*index: slice | None) -> Interval:
+            return Interval(x.low[index], x.high[index])
+
+        every, now = slice(None), slice(-self.channels, None)
+        rest, first = slice(1, None), slice(None, -1)
+        pooled = (F.avg_pool2d(end, self.cell) for end in part(every, now))
+        # Pixels lie in [0, 1], so an absolute margin covers the rounding of their means.
+        low, high = pooled
+        margin = rounding(math.prod(self.cell))
+        thumbnail = Interval((low - margin)[:, None], (high + margin)[:, None])
+        distances = _gap_rms(thumbnail, Interval(self.prototypes, self.prototypes), (2, 3, 4))
+        means = [end.mean((3, 4))[:, 0] for end in thumbnail]
+        found = [
+            *(Interval(means[0][:, c], means[1][:, c]) for c in range(self.channels)),
+            _gap_rms(part(every, now, every, rest), part(every, now, every, first)),
+            _gap_rms(part(every, now, rest), part(every, now, first)),
+            Interval(distances.low.amin(1), distances.high.amin(1)),
+        ]
+        if self.moves:
+            found.append(_gap_rms(part(every, now), part(every, slice(self.channels))))
+        ends = (torch.stack(end, 1) for end in zip(*found, strict=True))
+        return Interval(*ends).widened(self.terms)
+
+    def forward(self, x: Tensor, opening: bool = False) -> Tensor:
+        statistics = self.statistics(x)
+        return self._worst(statistics, statistics, opening)
+
+    def bounds(self, x: Interval, opening: bool = False) -> Interval:
+        """Where the output of `forward` can lie."""
+        low, high = self.statistic_bounds(x)
+        return Interval(self._worst(high, low, opening), self._worst(low, high, opening))
+
+    def _worst(self, falling: Tensor, rising: Tensor, opening: bool) -> Tensor:
+        too_low = self.offsets[0] - self.slopes[0].abs() * falling
+        too_high = self.offsets[1] + self.slopes[1].abs() * rising
+        lines = torch.maximum(too_low, too_high)
+        # A clip's first frame stands in for its own history, so it would always look frozen.
+        return (lines[:, :-1] if opening and self.moves else lines).amax(1)
+
+    def choose_prototypes(self, images: Tensor) -> None:
+        """Keep thumbnails of some training images."""
+        chosen = images[torch.arange(PROTOTYPES) % len(images)]
+        self.prototypes.copy_(F.avg_pool2d(chosen.float(), self.cell))
+
+    def set_range(self, seen: Interval, scores: Interval, independent: int) -> None:
+        """Place the lines from the bounds of training pictures' statistics and network scores.
+
+        Each line is below every such score at the edge of the training range, and passes the
+        highest of them a margin beyond it. Fewer `independent` pictures get a wider margin.
+        """
+        low, high = _extremes(seen.low)[0], _extremes(seen.high)[1]
+        spread = torch.maximum(*(most - least for least, most in map(_extremes, seen)))
+        margin = spread * max(0.25, 3 / math.sqrt(independent))
+        above, below = margin + 0.03 + 0.05 * high, torch.minimum(margin + 0.1 * low, low / 2)
+        floor, level = scores.low.min() - 1, _extremes(scores.high[:, None])[1] + 1
+        slopes = (level - floor) / torch.stack([below.clamp(min=1e-4), above])
+        slopes[0] *= low > 1e-3  # nothing can fall well below a range that reaches zero
+        slopes[0, self.channels + 2] = 0  # being near a prototype is normal
+        slopes[1, self.channels + 3 :] = 0  # much motion is for the network to judge
+        self.slopes.copy_(slopes)
+        self.offsets.copy_(floor + slopes * torch.stack([low, -high]))
+
+
+def _extremes(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's range, without the gross outliers that a "good" folder may hold."""
+    ordered = values.sort(0).values
+    lower, upper = ordered[len(values) // 10], ordered[-1 - len(values) // 10]
+    reach = 2 * (upper - lower)
+    usual = (values >= lower - reach) & (values <= upper + reach)
+    return torch.where(usual, values, upper).amin(0), torch.where(usual, values, lower).amax(0)

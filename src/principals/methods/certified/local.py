@@ -1,0 +1,155 @@
+"""Local defects on parts and textures: is any patch unlike the good ones?"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from principals.methods.certified.drawing import (
+    around,
+    blur,
+    field,
+    log_uniform,
+    normal,
+    stroke,
+    uniform,
+    warp,
+)
+from principals.methods.certified.recipe import Loss, PatchRecipe
+from principals.methods.spec import Spec
+from principals.nn.interval import BoundedConv, BoundedNet
+
+TILE = 128  # defects are drawn tile by tile, so their size in working pixels is fixed
+DEFECTS = 4  # in each tile
+BATCH_PIXELS = 8 * TILE**2
+ALIGNED = 0.9  # the share of variance that the mean image explains in aligned data
+TEXTURE = 0.15  # and in a texture, which has no layout
+VISIBLE = 0.03
+WHITE=.3;MIX=0.;JIT=1.;SMALL=.05
+
+
+def _tint(x: Tensor, strength: float) -> Tensor:
+    colour = 0.5 * normal(x, x.shape[1]) * (uniform(x) < 0.5)
+    return log_uniform(x, strength / 6, strength) * (around(x, 1).sign() + colour)
+
+
+def paste(x: Tensor) -> Tensor:
+    """Another picture, moved and turned."""
+    moved = warp(x.roll(1, 0), around(x, math.pi), 0.3, 0.5, padding="reflection")
+    return moved + around(x, 0.1)
+
+
+def slide(x: Tensor) -> Tensor:
+    return warp(x, around(x, 0.2), 0.1, 0.15, bend=0.05, cells=12, padding="reflection")
+
+
+def stain(x: Tensor) -> Tensor:
+    return x + _tint(x, 0.4) * (1 + 0.3 * field(x, 16))
+
+
+def roughen(x: Tensor) -> Tensor:
+    grain = field(x, 32) + field(x, 64) * uniform(x)
+    return x + _tint(x, 0.15) + log_uniform(x, 0.03, 0.2) * grain
+
+
+def smear(x: Tensor) -> Tensor:
+    return blur(x, 4) + _tint(x, 0.08)
+
+
+def paint(x: Tensor) -> Tensor:
+    colour = uniform(x) + 0.12 * normal(x, x.shape[1]) + 0.08 * field(x, 24)
+    return x.lerp(colour, uniform(x, 0.2, 1))
+
+
+FILLINGS: tuple[Callable[[Tensor], Tensor], ...] = (
+    *(paste, stain, slide, paint, roughen, paste, stain, smear, paint),
+)
+
+
+def outline(x: Tensor) -> Tensor:
+    """A soft mask: a ragged blob, or a long thin scratch."""
+    radius = log_uniform(x, SMALL, 0.3)
+    stretch = torch.where(uniform(x) < 0.5, log_uniform(x, 1, 3), 1)
+    shape = stroke(x, radius * stretch, (radius / stretch).clamp(min=0.015), 0.9)
+    return ((shape + 0.35 * field(x, 16)) * log_uniform(x, 1.3, 12)).clamp(0, 1)
+
+
+class Local(PatchRecipe):
+    """Three strided convolutions and one more; each logit sees 38 pixels across."""
+
+    side, max_side = 128, 1024
+    default_steps, learning_rate = 3500, 8e-3
+    stride, coverage = 8, 0.2
+    normal_weight, hard_weight = 3.0, 0.1
+    aligned = texture = False
+
+    @classmethod
+    def network(cls, spec: Spec) -> BoundedNet:
+        wide = spec.width
+        quarter, eighth = ((spec.size[0] // by, spec.size[1] // by) for by in (4, 8))
+        return BoundedNet(
+            [
+                BoundedConv(spec.channels, wide, 4, 2, 1, signed=True),
+                BoundedConv(wide, 2 * wide, 4, 2, 1, grid=quarter),
+                BoundedConv(2 * wide, 3 * wide, 4, 2, 1, grid=eighth),
+                BoundedConv(3 * wide, 3 * wide, 3, 1, 1),
+                BoundedConv(3 * wide, 1, 1),
+            ]
+        )
+
+    def prepare(self) -> Loss:
+        x = self.inputs(torch.arange(min(len(self.lesson.images), 256)))
+        features = self.scorer.features
+        variance, mean = torch.var_mean(x, 0, correction=0, keepdim=True)
+        explained = 1 - variance.mean() / (x.var((0, 2, 3)).mean() + 1e-9) * len(x) / (len(x) - 1)
+        self.aligned, self.texture = bool(explained > ALIGNED), bool(explained < TEXTURE)
+        if self.aligned:
+            # Aligned parts: look at what departs from the mean, most closely where little does.
+            spread = blur(variance.mean(1, keepdim=True).sqrt(), 2)
+            gain = 1 / (spread + WHITE * spread.mean() + 1e-3)
+            features.usual.copy_(mean)
+            features.gain.copy_(gain / gain.mean())
+        else:
+            features.usual.copy_(self.scorer.frontend.blank(mean.mean((2, 3), keepdim=True)))
+        return self.patch_loss(BATCH_PIXELS)
+
+    def spoil(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
+        good = self._good(count)
+        spoiled = _by_tile(good, lambda tiles: self._add_defects(tiles, turn))
+        change = (spoiled - good).abs().amax(1, keepdim=True)
+        return spoiled, change > VISIBLE + self.lesson.eps, change > 1 / 255
+
+    def _good(self, count: int) -> Tensor:
+        """Training images, varied as much as their kind allows, so that none is learned by heart."""
+        x, other = (self.lesson.images[self.draw(count)].float() for _ in range(2))
+        if self.aligned:
+            x = warp(x.lerp(other, around(x, MIX)), around(x, 0.03*JIT), 0.01*JIT, 0.01*JIT)
+        elif self.texture:
+            x = warp(x, around(x, 0.1), 0.1, 0.5, mirror=True, padding="reflection")
+        else:
+            x = warp(x, around(x, 0.05), 0.03, 0.05, padding="reflection")
+        return (x * (1 + around(x, 0.05))).clamp(0, 1)
+
+    @staticmethod
+    def _add_defects(good: Tensor, turn: int) -> Tensor:
+        x = good
+        for at in range(turn * DEFECTS, (turn + 1) * DEFECTS):
+            filling = FILLINGS[at % len(FILLINGS)](good).clamp(0, 1)
+            x = x.lerp(filling, outline(x) * (uniform(x) < 0.85))
+        return x
+
+
+def _by_tile(x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply `change` to tiles of about TILE squared pixels, cut at a random offset."""
+    count, channels, height, width = x.shape
+    rows = max(1, round(height / max(TILE, TILE**2 / width)))
+    columns = max(1, round(width / max(TILE, TILE**2 / height)))
+    if rows == columns == 1:
+        return change(x)
+    tall, wide = height // rows, width // columns
+    offset = int(torch.randint(height, ())) * (rows > 1), int(torch.randint(width, ())) * (columns > 1)
+    x = x.roll(offset, (2, 3))
+    tiles = x.unfold(2, tall, tall).unfold(3, wide, wide).permute(0, 2, 3, 1, 4, 5)  # a view of x
+    tiles.copy_(change(tiles.flatten(0, 2)).view(count, rows, columns, channels, tall, wide))
+    return x.roll((-offset[0], -offset[1]), (2, 3))

@@ -1,0 +1,128 @@
+"""What each kind of data must supply to the certified detector."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from principals.methods.certified.scorer import Certified
+from principals.methods.spec import Lesson, Spec
+from principals.nn.interval import BoundedNet, Interval
+
+BANK_BYTES = 1 << 27
+
+Loss = Callable[[Tensor], Tensor]  # from the current training radius
+
+
+@dataclass
+class Recipe(ABC):
+    """A network, made-up anomalies for it to learn from, and a loss on its bounds."""
+
+    scorer: Certified
+    lesson: Lesson
+    steps: int
+
+    side: ClassVar[int]  # default working size
+    max_side: ClassVar[int]
+    default_steps: ClassVar[int]
+    learning_rate: ClassVar[float]
+    frames: ClassVar[int] = 1
+
+    @classmethod
+    @abstractmethod
+    def network(cls, spec: Spec) -> BoundedNet:
+        """Untrained."""
+
+    @abstractmethod
+    def prepare(self) -> Loss:
+        """Fit the scorer's fixed parts, make up anomalies, and return the training loss."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Anything to do once the network is trained."""
+
+    def radius(self) -> float:
+        """The radius to train at."""
+        return self.lesson.eps
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        """The scorer's input for some training pictures."""
+        return self.scorer.frontend.blank(self.lesson.images[rows].float())
+
+    def draw(self, count: int, among: Tensor | None = None) -> Tensor:
+        """Random row numbers, by default of the training pictures."""
+        among = self.lesson.images if among is None else among
+        return torch.randint(len(among), (count,), device=among.device)
+
+    def bank(self, make: Callable[[int], Tensor], chunks: int) -> Tensor:
+        """The pictures of `make(0)`, `make(1)` and so on as bytes, as many as fit in the bank."""
+        first = make(0)
+        chunks = max(1, min(chunks, BANK_BYTES // first.numel()))
+        bank = first.new_empty((chunks, *first.shape), dtype=torch.uint8)
+        for at in range(chunks):
+            bank[at] = (make(at) if at else first).clamp(0, 1).mul(255).round()
+        return bank.flatten(0, 1)
+
+
+@dataclass
+class PatchRecipe(Recipe):
+    """Each training picture is spoiled in a few places, and each patch has a label of its own."""
+
+    stride: ClassVar[int]  # working pixels for each logit
+    coverage: ClassVar[float]  # of a patch, by visible change, for it to count as spoiled
+    normal_weight: ClassVar[float]
+    hard_weight: ClassVar[float]  # on each picture's highest normal patches
+    uses: ClassVar[int] = 8  # of each made-up picture, on average
+
+    @abstractmethod
+    def spoil(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Spoiled pictures, where they visibly changed, and where they changed at all."""
+
+    def patch_loss(self, batch_pixels: int) -> Loss:
+        """The loss, on batches of about `batch_pixels` positions."""
+        frontend = self.scorer.frontend
+        batch = max(1, round(batch_pixels / (frontend.size[0] * frontend.size[1])))
+
+        def make(turn: int) -> Tensor:
+            x, visible, touched = self.spoil(batch, turn)
+            return torch.cat([x, frontend.blank(visible.float()), frontend.blank(touched.float())], 1)
+
+        bank = self.bank(make, max(16, self.steps // self.uses))
+        spoiled, normal = (torch.cat(parts) for parts in zip(*map(self._labels, bank.split(64)), strict=True))
+        known_bad = self.lesson.outliers
+        if known_bad is not None:
+            known_bad = known_bad.repeat(1, self.frames, 1, 1)
+
+        def loss(radius: Tensor) -> Tensor:
+            rows = self.draw(batch, bank)
+            x = bank[rows, :-2] / 255
+            if known_bad is not None:
+                x = torch.cat([x, known_bad[self.draw(1, known_bad)].float()])
+            low, high = self.scorer.logit_bounds(self.scorer.box(x, radius))
+            total = self._loss(Interval(low[:batch], high[:batch]), spoiled[rows], normal[rows])
+            if known_bad is None:
+                return total
+            return total + 0.3 * F.softplus(-self.scorer.pool(low[batch:])).mean()
+
+        return loss
+
+    def _labels(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """Patches beside a change see some of it, so they are neither spoiled nor normal."""
+        visible, touched = (pictures[:, -2:] / 255).split(1, 1)
+        spoiled = F.avg_pool2d(visible, self.stride) > self.coverage
+        return spoiled, F.max_pool2d(F.max_pool2d(touched, self.stride), 3, 1, 1) == 0
+
+    def _loss(self, logits: Interval, spoiled: Tensor, normal: Tensor) -> Tensor:
+        alarms = F.softplus(logits.high) * normal
+        hardest = alarms.flatten(1).topk(min(4, alarms[0].numel())).values
+        # It is mostly enough that a defect shows in some patch nearby.
+        nearby = F.max_pool2d(logits.low, 3, 1, 1)
+        misses = (0.7 * F.softplus(-nearby) + 0.3 * F.softplus(-logits.low)) * spoiled
+        return (
+            self.normal_weight * alarms.sum() / normal.sum().clamp(min=1)
+            + self.hard_weight * hardest.mean()
+            + misses.sum() / spoiled.sum().clamp(min=1)
+        )

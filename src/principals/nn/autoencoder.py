@@ -1,0 +1,165 @@
+"""The paper's unified auto-encoder (section 5.1), arranged to do less arithmetic.
+
+In evaluation mode batch norm is folded into the convolutions, and a principal latent space into
+the first decoder layer. In either mode the decoder mixes channels before it upsamples.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from principals.nn.denoise import NonLocalMeans
+from principals.nn.latent import PrincipaLS
+
+_MAX_FOLDED_CODE = 16
+
+
+def fold(weight: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    """The weight and bias of a convolution followed by `norm` in evaluation mode."""
+    assert norm.running_mean is not None and norm.running_var is not None
+    gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    # The clone lets the statistics move on while a backward pass is pending.
+    return weight * gain[:, None, None, None], norm.bias - gain * norm.running_mean.clone()
+
+
+def _tap_matrix(n: int) -> Tensor:
+    """(2n, 3n): bilinear doubling, then the zero-padded shift of each of a kernel's three taps."""
+    doubling = F.interpolate(torch.eye(n)[None], scale_factor=2, mode="linear")[0].T
+    padded = F.pad(doubling, (0, 0, 1, 1))
+    return torch.stack([padded[tap : tap + 2 * n] for tap in range(3)], 2).flatten(1)
+
+
+class Layer(nn.Module):
+    """A 3x3 convolution with batch norm, optionally after doubling an input of size `doubles`."""
+
+    rows: Tensor | None
+    columns: Tensor | None
+
+    def __init__(
+        self, inputs: int, outputs: int, norm: bool = True, doubles: tuple[int, int] | None = None
+    ) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=not norm)
+        self.norm = nn.BatchNorm2d(outputs) if norm else None
+        for name, side in zip(("rows", "columns"), doubles or (0, 0), strict=True):
+            self.register_buffer(name, _tap_matrix(side) if side else None, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.norm is None:
+            return self._convolve(x, self.conv.weight, self.conv.bias)
+        if not self.training:
+            return self._convolve(x, *fold(self.conv.weight, self.norm))
+        normed: Tensor = self.norm(self._convolve(x, self.conv.weight, None))
+        return normed
+
+    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.rows is None or self.columns is None:
+            return F.conv2d(x, weight, bias, padding=1)
+        # Mixing channels commutes with upsampling and shifting, and at half size costs a quarter.
+        height, width, channels = x.shape[2], x.shape[3], len(weight)
+        taps = F.linear(x.permute(0, 2, 3, 1), weight.permute(2, 3, 0, 1).flatten(0, 2))
+        taps = taps.unflatten(3, (3, 3 * channels)).transpose(2, 3)  # (B, H, 3, W, 3 * C)
+        wide = _left_multiply(self.columns, taps.reshape(-1, 3 * width, channels))
+        y = _left_multiply(self.rows, wide.reshape(-1, 3 * height, 2 * width * channels))
+        y = y.reshape(-1, 2 * height, 2 * width, channels)
+        return (y if bias is None else y + bias.to(y.dtype)).permute(0, 3, 1, 2)
+
+
+def _left_multiply(matrix: Tensor, stack: Tensor) -> Tensor:
+    if stack.shape[2] < 8:  # many thin products are slower than one product and a transpose
+        product = F.linear(stack.transpose(1, 2).flatten(0, 1), matrix)
+        return product.unflatten(0, (-1, stack.shape[2])).transpose(1, 2)
+    return torch.bmm(matrix.to(stack.dtype).expand(stack.shape[0], -1, -1), stack)
+
+
+class AutoEncoder(nn.Module):
+    """Four convolutions down and four up. `latent` acts between them, on `latent_shape`.
+
+    A `bounded` encoder ends on a sigmoid. A `variational` one has a second head for log-variance.
+    The output is a sigmoid, or with `literal_output` batch norm and ReLU as the paper's text says.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        size: tuple[int, int] = (32, 32),
+        width: int = 64,
+        smooth: bool = False,
+        denoise: bool = False,
+        bounded: bool = False,
+        variational: bool = False,
+        literal_output: bool = False,
+    ) -> None:
+        super().__init__()
+        widths = [channels, width, 2 * width, 4 * width, 8 * width]
+        sizes = [(size[0] >> level, size[1] >> level) for level in range(4)]
+        self.latent_shape = (widths[4], *sizes[3])
+        self.activation: Callable[[Tensor], Tensor] = F.silu if smooth else F.relu
+        self.last_activation = torch.sigmoid if bounded else self.activation
+        self.output = self.activation if literal_output else torch.sigmoid
+        self.down = nn.ModuleList(Layer(widths[i], widths[i + 1]) for i in range(4))
+        self.log_variance = Layer(widths[3], widths[4]) if variational else None
+        self.denoise = nn.ModuleList(
+            NonLocalMeans(wide) if denoise else nn.Identity() for wide in widths[1:]
+        )
+        self.latent: nn.Module = nn.Identity()
+        self.first_up = Layer(widths[4], widths[3])
+        self.up = nn.ModuleList(
+            Layer(widths[i], widths[i - 1], i > 1 or literal_output, sizes[i]) for i in (3, 2, 1)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.reconstruct(self.encode(x))
+
+    def trunk(self, x: Tensor) -> Tensor:
+        """The first three encoder stages."""
+        x = x.contiguous(memory_format=torch.channels_last)
+        for layer, denoise in zip(self.down[:3], self.denoise, strict=False):
+            if self.activation is F.relu:  # increasing, so it can act on a quarter of the values
+                x = denoise(F.max_pool2d(layer(x), 2).relu())
+            else:
+                x = denoise(F.max_pool2d(self.activation(layer(x)), 2))
+        return x
+
+    def code(self, x: Tensor) -> Tensor:
+        """The encoder's output before its last activation."""
+        code: Tensor = self.down[3](self.trunk(x))
+        return code
+
+    def activate(self, code: Tensor) -> Tensor:
+        """From a code to the latent Z."""
+        z: Tensor = self.denoise[3](self.last_activation(code))
+        return z
+
+    def encode(self, x: Tensor) -> Tensor:
+        """The latent Z, before `latent` acts on it."""
+        return self.activate(self.code(x))
+
+    def decode(self, z: Tensor) -> Tensor:
+        """An image from a latent that `latent` has already acted on."""
+        return self._upsample(self.first_up(z))
+
+    def reconstruct(self, z: Tensor) -> Tensor:
+        """`decode(latent(z))`."""
+        latent = self.latent
+        if self.training or not isinstance(latent, PrincipaLS) or latent.spatial is None:
+            return self.decode(latent(z))
+        shape = (latent.vector.basis.shape[1], latent.spatial.basis.shape[1])
+        if (count := shape[0] * shape[1]) > _MAX_FOLDED_CODE:
+            return self.decode(latent(z))
+        # Everything from the code to the first decoder activation is affine: run it on the origin
+        # and the unit codes, and mix the results.
+        with torch.autocast(z.device.type, enabled=False):
+            code = latent.encode(z).flatten(1)
+            units = torch.eye(count + 1, count, dtype=code.dtype, device=z.device)
+            atoms = self.first_up(latent.decode(units.unflatten(1, shape), *z.shape[2:]))
+            rows = atoms.permute(0, 2, 3, 1).flatten(1)
+            mixed = torch.addmm(rows[-1], code, rows[:-1] - rows[-1])
+        return self._upsample(mixed.unflatten(1, (*z.shape[2:], -1)).permute(0, 3, 1, 2))
+
+    def _upsample(self, x: Tensor) -> Tensor:
+        for layer in self.up:
+            x = layer(self.activation(x))
+        return self.output(x.to(self.first_up.conv.weight.dtype))

@@ -1,0 +1,66 @@
+"""From a user's pixels to the working size, with weights that are positive and sum to one."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from principals.errors import PrincipalsError
+
+UNIT_ROUNDOFF = 2.0**-24
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def resize(x: Tensor, size: tuple[int, int]) -> Tensor:
+    """Antialiased bilinear resizing, with no rounding after it."""
+    if not torch.compiler.is_exporting() and x.shape[2:] == size:
+        return x
+    return F.interpolate(x, size, mode="bilinear", antialias=True)
+
+
+class Frontend(nn.Module):
+    """Converts between grey and RGB, resizes, and blanks ignored pixels.
+
+    The input is `frames` pictures stacked as channels, oldest first. Applying it to its own
+    output changes nothing, so a reader may apply `convert` to each picture ahead of time.
+    """
+
+    keep: Tensor | None
+
+    def __init__(
+        self, channels: int, size: tuple[int, int], frames: int = 1, masked: bool = False
+    ) -> None:
+        super().__init__()
+        self.channels, self.size, self.frames = channels, size, frames
+        self.register_buffer("keep", torch.ones(1, 1, *size) if masked else None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim != 4 or x.shape[1] not in (self.frames, 3 * self.frames):
+            raise PrincipalsError(
+                f"the scorer takes (B, C, H, W) with C = {self.frames} or {3 * self.frames}, "
+                f"not {tuple(x.shape)}"
+            )
+        if not x.is_floating_point():
+            raise PrincipalsError(f"the scorer takes floats in [0, 1], not {x.dtype}")
+        return self.blank(self.convert(x.float(), self.frames))
+
+    def convert(self, x: Tensor, frames: int = 1) -> Tensor:
+        """Bring `frames` stacked pictures to the working size and channels."""
+        given = x.shape[1] // frames
+        if given > self.channels:
+            red, green, blue = x.unflatten(1, (frames, 3)).unbind(2)
+            x = (red * _LUMA[0]).add(green, alpha=_LUMA[1]).add(blue, alpha=_LUMA[2])
+        x = resize(x, self.size)
+        return x.repeat_interleave(3, 1) if given < self.channels else x
+
+    def blank(self, x: Tensor) -> Tensor:
+        """Zero the ignored pixels."""
+        return x if self.keep is None else x * self.keep
+
+    def rounding(self, height: int, width: int) -> float:
+        """How far float32 rounding can widen the gap between two converted pictures.
+
+        Each pass of the resize sums about 2 * scale + 2 products. Its error, and the distance of
+        its weights' sum from one, are each at most that many roundoffs, for either picture.
+        """
+        taps = 2 * (height / self.size[0] + width / self.size[1]) + 8
+        return 4 * UNIT_ROUNDOFF * (taps + 8)

@@ -1,0 +1,216 @@
+"""Interval bound propagation (Gowal et al., 2018) that also covers float32 rounding.
+
+A sum of n products, rounded in any order, is within about n * 2^-24 * sum(|w| |x|) of its true
+value. Each layer widens its interval by twice that: once for the scorer's own arithmetic, and
+once for the arithmetic of the bound. Steps that are increasing and act on one value at a time need
+no margin, because rounding is increasing too.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from principals.nn.frontend import UNIT_ROUNDOFF
+
+_UNDERFLOW = 1e-30  # covers sums of values too small for float32 to hold to full precision
+
+
+class Interval(NamedTuple):
+    """Each value lies between its ends."""
+
+    low: Tensor
+    high: Tensor
+
+    def magnitude(self) -> Tensor:
+        """The largest absolute value."""
+        return torch.maximum(self.high, -self.low)
+
+    def absolute(self) -> "Interval":
+        """The range of the absolute value."""
+        return Interval(torch.maximum(self.low, -self.high).relu(), self.magnitude())
+
+    def widened(self, terms: int) -> "Interval":
+        """Leave room for the rounding of any weighted mean of `terms` of these values."""
+        margin = self.magnitude() * rounding(terms) + _UNDERFLOW
+        return Interval(self.low - margin, self.high + margin)
+
+
+def rounding(terms: int) -> float:
+    """The relative margin for a sum of `terms` products, with a few roundings around it."""
+    error = (terms + 8) * UNIT_ROUNDOFF
+    return 2.1 * error / (1 - 2 * error)
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Switch off whatever would make float32 arithmetic coarser than the margins allow."""
+    settings = torch.backends.mkldnn.conv, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = [setting.fp32_precision for setting in settings]
+    try:
+        for setting in settings:
+            setting.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False), torch.backends.nnpack.flags(False):
+            yield
+    finally:
+        for setting, precision in zip(settings, before, strict=True):
+            setting.fp32_precision = precision
+
+
+class BoundedConv(nn.Module):
+    """A convolution that maps points, or intervals.
+
+    `signed` says that its input may be negative. With `grid`, the size of its output, each position
+    has a bias of its own, so that a patch knows where in the picture it is.
+
+    Between `start` and `finish` it has batch norm, without which interval training collapses (Shi
+    et al., NeurIPS 2021), and its position bias is a smooth function of a few parameters.
+    """
+
+    place: Tensor | None
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int | tuple[int, int],
+        stride: int = 1,
+        padding: int = 0,
+        signed: bool = False,
+        grid: tuple[int, int] | None = None,
+    ) -> None:
+        super().__init__()
+        shape = (kernel, kernel) if isinstance(kernel, int) else kernel
+        self.stride, self.padding, self.signed = stride, padding, signed
+        self.terms = inputs * shape[0] * shape[1]
+        # Scaled by 1 / terms rather than its root, or radii would explode from the first step.
+        weight = torch.randn(outputs, inputs, *shape) * (2.5 / self.terms)
+        self.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.register_buffer("place", grid and torch.zeros(1, *grid, outputs))
+        self.norm: _Norm | None = None
+        self.coarse: _Coarse | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self._convolve(x, self.weight, self.bias)
+        return y if self.place is None else y.add_(self.place.permute(0, 3, 1, 2))
+
+    def bounds(self, x: Interval) -> Interval:
+        """Where the output of `forward` can lie."""
+        half, margin = self.weight / 2, rounding(self.terms)
+        if self.norm is None:
+            centre = self._convolve(x.high + x.low, half, self.bias)
+        else:
+            centre, gain = self.norm(self._convolve(x.high + x.low, half, None), self.bias)
+            half = half * gain[:, None, None, None]
+        # Twice (radius + margin * magnitude); a non-negative input's magnitude is its high end.
+        if self.signed:
+            width, scale = (x.high - x.low).add(x.magnitude(), alpha=2 * margin), 1.0
+        else:
+            width, scale = x.high.sub(x.low, alpha=1 / (1 + 2 * margin)), 1 + 2 * margin
+        constant = self.bias.abs()
+        if self.place is not None:  # a runtime may start its sum from this term
+            constant = constant + self.place.abs().amax((0, 1, 2))
+        radius = self._convolve(width, half.abs() * scale, margin * constant + _UNDERFLOW)
+        low, high = centre - radius, centre + radius
+        if self.place is None:
+            return Interval(low, high)
+        place = (self.coarse() if self.coarse else self.place).permute(0, 3, 1, 2)
+        return Interval(low.add_(place), high.add_(place))
+
+    def start(self) -> None:
+        """Add the parts that only training needs."""
+        self.norm = _Norm(len(self.bias))
+        self.coarse = None if self.place is None else _Coarse(*self.place.shape[1:])
+        self.to(self.bias.device)
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        """Fold those parts into the weights."""
+        if self.coarse is not None and self.place is not None:
+            self.place.copy_(self.coarse())
+            self.coarse = None
+        if self.norm is not None:
+            gain = self.norm.gain(self.norm.variance)
+            self.weight *= gain[:, None, None, None]
+            self.bias -= gain * self.norm.mean
+            self.norm = None
+
+    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        kind = x.dtype
+        if x.is_cuda and not self.training:
+            # cuDNN may pick TF32, Winograd or FFT kernels, whose errors the margins do not cover.
+            x, weight, bias = x.double(), weight.double(), None if bias is None else bias.double()
+        if x.shape[2:] == weight.shape[2:] and not self.padding:  # a dense layer
+            rows = [tensor.permute(0, 2, 3, 1).flatten(1) for tensor in (x, weight)]
+            return F.linear(rows[0], rows[1], bias)[:, :, None, None].to(kind)
+        return F.conv2d(x, weight, bias, self.stride, self.padding).to(kind)
+
+
+class _Coarse(nn.Module):
+    """A (1, H, W, channels) bias, interpolated from an 8x8 grid."""
+
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, height: int, width: int, channels: int) -> None:
+        super().__init__()
+        self.values = nn.Parameter(torch.zeros(8, 8, channels))
+        for name, side in (("rows", height), ("columns", width)):
+            self.register_buffer(name, F.interpolate(torch.eye(8)[None], side, mode="linear")[0])
+
+    def forward(self) -> Tensor:
+        return (self.rows.T @ (self.columns.T @ self.values).flatten(1)).unflatten(1, (-1, self.values.shape[2]))[None]
+
+
+class _Norm(nn.Module):
+    """Batch norm on interval centres, which also reports the gain that radii must share."""
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(channels))
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("variance", torch.ones(channels))
+
+    def gain(self, variance: Tensor) -> Tensor:
+        return self.scale * (variance + 1e-7).rsqrt()
+
+    def forward(self, x: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        rows = x.permute(0, 2, 3, 1).flatten(0, 2)
+        mean = rows.mean(0)
+        rows = rows - mean
+        variance = (rows * rows).mean(0)
+        self.mean.lerp_(mean.detach(), 0.1)
+        self.variance.lerp_(variance.detach(), 0.1)
+        gain = self.gain(variance)
+        normed = torch.addcmul(bias, rows, gain)
+        return normed.view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2), gain
+
+
+class BoundedNet(nn.ModuleList):
+    """Convolutions with a ReLU between each and the next."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, *rest = self.layers()
+        x = first(x.contiguous(memory_format=torch.channels_last))
+        for layer in rest:
+            x = layer(x.relu_())
+        return x
+
+    def bounds(self, x: Interval) -> Interval:
+        """Where the output of `forward` can lie."""
+        first, *rest = self.layers()
+        x = first.bounds(Interval(*(e.contiguous(memory_format=torch.channels_last) for e in x)))
+        for layer in rest:
+            x = layer.bounds(Interval(x.low.relu_(), x.high.relu_()))
+        return x
+
+    def layers(self) -> list[BoundedConv]:
+        """The convolutions, in order."""
+        return [layer for layer in self if isinstance(layer, BoundedConv)]

@@ -1,0 +1,65 @@
+"""Devices, precision and seeds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from principals.errors import PrincipalsError
+
+Device = str | torch.device
+
+
+def pick_device(device: Device = "auto") -> torch.device:
+    """Resolve `auto` to CUDA where there is one, and check that any other choice works."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise PrincipalsError(f"device {str(device)!r} is not available: {reason}") from None
+
+
+def device_of(module: object) -> torch.device:
+    """Where a module keeps its tensors; the CPU for anything else."""
+    tensors = module.state_dict().values() if isinstance(module, nn.Module) else ()
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the processor has it, float32 elsewhere. For training only."""
+    if device.type == "cuda":
+        fast = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        fast = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=fast, cache_enabled=False)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Make random draws repeatable, and give the caller's random state back afterwards."""
+    if not 0 <= seed < 2**63:
+        raise PrincipalsError(f"the seed must lie between 0 and 2**63, not {seed}")
+    on_cpu = device.type == "cpu"
+    was_deterministic = torch.backends.cudnn.deterministic
+    with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
+        torch.manual_seed(seed)
+        torch.backends.cudnn.deterministic = True
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.deterministic = was_deterministic
+
+
+@contextmanager
+def frozen(module: nn.Module) -> Iterator[None]:
+    """Run in evaluation mode, so that no running statistic moves."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, training in modes:
+            part.training = training

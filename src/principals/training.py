@@ -1,0 +1,111 @@
+"""The one training loop, for every detector and classifier.
+
+A step reads its batch and its schedule from tensors on the device and never waits for the host,
+so on CUDA it is captured once as a graph and replayed.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from principals.errors import PrincipalsError
+from principals.progress import track
+from principals.runtime import device_of
+
+_EAGER_STEPS = 3  # before capture, so that optimiser state and cuDNN plans exist
+
+
+class Clock:
+    """Where training stands, as tensors. `rates` scales the learning rate at each step."""
+
+    def __init__(self, rates: Tensor, device: torch.device) -> None:
+        self.rates = rates.to(device)
+        self.step = torch.zeros(1, dtype=torch.long, device=device)
+
+    @property
+    def rate(self) -> Tensor:
+        """The share of the full learning rate."""
+        return self.row(self.rates)
+
+    @property
+    def progress(self) -> Tensor:
+        """From 0 to 1."""
+        return self.step[0] / len(self.rates)
+
+    def row(self, table: Tensor) -> Tensor:
+        """This step's row of a table with one row for each step."""
+        return table.index_select(0, self.step)[0]
+
+
+def trapezoid(steps: int) -> Tensor:
+    """Rise for 5% of the steps, hold, and fall to zero over the last 60%."""
+    t = (torch.arange(steps) + 0.5) / steps
+    return torch.minimum(t / 0.05, (1 - t) / 0.6).clamp(max=1)
+
+
+def staircase(steps: int, drops: Sequence[int]) -> Tensor:
+    """Divide by ten at each of the given steps."""
+    return 0.1 ** (torch.arange(steps)[:, None] >= torch.tensor(drops)).sum(1)
+
+
+def shuffled_batches(count: int, batch: int, steps: int, device: torch.device) -> Tensor:
+    """A (steps, batch) table of indices that runs through one shuffled epoch after another."""
+    epochs = -(-steps * batch // count)
+    order = torch.cat([torch.randperm(count) for _ in range(epochs)])
+    return order[: steps * batch].view(steps, batch).to(device)
+
+
+def training_steps(
+    module: nn.Module,
+    loss: Callable[[Clock], Tensor],
+    rates: Tensor,
+    learning_rate: float,
+    weight_decay: float = 0.0,
+    decoupled: bool = False,
+) -> Iterator[int]:
+    """Minimise `loss` with Adam, yielding after each step. `module` ends in evaluation mode."""
+    device = device_of(module)
+    clock, current = Clock(rates, device), torch.zeros((), device=device)
+    optimiser = torch.optim.Adam(
+        module.parameters(),
+        current,
+        betas=(0.9, 0.99 if decoupled else 0.999),
+        weight_decay=weight_decay,
+        decoupled_weight_decay=decoupled,
+        fused=True,
+        capturable=device.type == "cuda",
+    )
+
+    def step() -> None:
+        current.copy_(learning_rate * clock.rate)
+        optimiser.zero_grad()
+        torch.autograd.backward(loss(clock))
+        optimiser.step()
+        clock.step += 1
+
+    module.train()
+    run: Callable[[], None] = step
+    for done in range(len(rates)):
+        if device.type == "cuda" and done == _EAGER_STEPS:
+            run = _captured(step, device)
+        with torch.enable_grad():
+            run()
+        yield done + 1
+    optimiser.zero_grad()
+    module.eval()
+    if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
+        raise PrincipalsError("training diverged; try another --seed")
+
+
+def _captured(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.device(device), torch.cuda.graph(graph), torch.enable_grad():
+        step()
+    return graph.replay
+
+
+def run_training(steps: Iterator[int], total: int) -> None:
+    """Run `training_steps` to its end, showing progress."""
+    for _ in track(steps, "training", total):
+        pass
