@@ -13,7 +13,7 @@ from torch import Tensor
 from principals import methods, storage
 from principals.calibration import Calibration, conformal
 from principals.data.discovery import Data, find
-from principals.data.reader import Batch, Item, Reading, batches, count, length
+from principals.data.reader import Batch, Item, Reading, batches, count, length, readable
 from principals.data.sources import Failure
 from principals.data.sources import Source
 from principals.data.splits import MARGIN_SECONDS
@@ -256,10 +256,7 @@ class Model:
         return track(found, "scoring", count(sources), length)
 
     def _strict(self, data: Data) -> Iterator[Batch]:
-        for batch in self._batches(self.sources(data)):
-            if isinstance(batch, Failure):
-                raise PrincipalsError(str(batch))
-            yield batch
+        return readable(self._batches(self.sources(data)))
 
     @torch.no_grad()
     def _bounds(self, batch: Batch, eps: float | Tensor) -> tuple[Tensor, Tensor]:
@@ -285,7 +282,7 @@ _PARTS = {"spec": Spec, "reading": Reading, "calibration": Calibration, "origin"
 def load(path: storage.PathLike, device: Device = "auto") -> Model:
     """Open a model file. It needs no network, and nothing in it is executed."""
     meta, tensors = storage.read_container(path, "model", FORMAT)
-    try:
+    with storage.blaming(path):
         parts = {
             name: part(**{k: tuple(v) if isinstance(v, list) else v for k, v in meta[name].items()})
             for name, part in _PARTS.items()
@@ -295,9 +292,6 @@ def load(path: storage.PathLike, device: Device = "auto") -> Model:
             scorer = methods.build(parts["spec"])
         scorer.load_state_dict(tensors)
         model = Model(scorer, eps=parse_eps(meta["eps"]), seen=seen, **parts)
-    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        reason = " ".join(str(error).split())[:200]
-        raise PrincipalsError(f"{path} is damaged: {reason}") from None
     scorer.eval().requires_grad_(False).to(pick_device(device))
     return model
 

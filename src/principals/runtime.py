@@ -54,10 +54,12 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def frozen(module: nn.Module) -> Iterator[None]:
-    """Run in evaluation mode, so that no running statistic moves."""
-    modes = [(part, part.training) for part in module.modules()]
-    module.eval()
+def frozen(module: object) -> Iterator[None]:
+    """Run a module in evaluation mode, so that no running statistic moves."""
+    parts = module.modules() if isinstance(module, nn.Module) else ()
+    modes = [(part, part.training) for part in parts]
+    if isinstance(module, nn.Module):
+        module.eval()
     try:
         yield
     finally:

@@ -108,6 +108,16 @@ def read_container(
     return meta, tensors
 
 
+@contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Turn any error in rebuilding an object from a file into one line about that file."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise PrincipalsError(f"{path} is damaged: {reason}") from None
+
+
 def _description(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise PrincipalsError(f"{path}: no such file")

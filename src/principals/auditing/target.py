@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -90,8 +90,7 @@ class Target:
     @contextmanager
     def in_use(self, seed: int) -> Iterator[None]:
         """Seed the attacks, and hold a module in evaluation mode until they are done."""
-        module = getattr(self.scorer, "function", self.scorer)
-        with seeded(seed, self.device), frozen(module) if isinstance(module, Module) else nullcontext():
+        with seeded(seed, self.device), frozen(getattr(self.scorer, "function", self.scorer)):
             yield
 
     def scorer_for(self, batch: Batch) -> ScoreFn:

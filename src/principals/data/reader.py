@@ -14,7 +14,8 @@ from torch import Tensor
 
 from principals.data.pixels import BIT_DEPTHS, to_unit
 from principals.data.sources import Failure, ImageFiles, Picture, Source, Stream
-from principals.data.splits import size
+from principals.data.splits import evenly, size, take
+from principals.progress import track
 from principals.errors import PrincipalsError
 
 BATCH_IMAGES = 256
@@ -147,6 +148,23 @@ def batches(
             ]
             x = convert(to_unit(_stack([raw for _, raw in group])))
             yield from window.batches(x, items) if len(reading.lags) > 1 else [Batch(x, items, False)]
+
+
+def readable(found: Iterable[Batch | Failure]) -> Iterator[Batch]:
+    """The batches, raising at the first file that could not be read."""
+    for batch in found:
+        if isinstance(batch, Failure):
+            raise PrincipalsError(str(batch))
+        yield batch
+
+
+def stills(
+    sources: Sequence[Source], convert: Callable[[Tensor], Tensor], most: int | None = None
+) -> Iterator[Tensor]:
+    """Plain batches of every picture, or of `most` spread evenly. All must be readable."""
+    sources = sources if most is None else take(sources, evenly(size(sources), most))
+    found = readable(batches(sources, Reading(), convert))
+    return track((batch.pixels for batch in found), "images", size(sources), len)
 
 
 def _with_history(source: Source, reading: Reading) -> Sequence[int]:

@@ -14,7 +14,7 @@ from principals import pictures, storage
 from principals.auditing import Audit
 from principals.auditing.checks import Probe, budget_curves
 from principals.auditing.result import Example
-from principals.leaking.measure import leak_of_detector
+from principals.leaking.measurement import leak_of_detector
 from principals.nn.scorer import Reconstruction, Scorer
 from principals.options import show_eps
 from principals.report import figures
