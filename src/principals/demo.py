@@ -30,7 +30,12 @@ def run(seed: int = 0, device: Device = "auto", steps: int | None = None) -> dic
     for name, (method, own_steps) in CONTESTANTS.items():
         log.info("%s: fitting, then attacking", name)
         model = fit(
-            good[TEST_IMAGES:], method=method, eps=EPS, steps=steps or own_steps, seed=seed, device=device
+            good[TEST_IMAGES:],
+            method=method,
+            eps=EPS,
+            steps=steps or own_steps,
+            seed=seed,
+            device=device,
         )
         audits[name] = audit(model, good[:TEST_IMAGES], novel, seed=seed)
     return audits

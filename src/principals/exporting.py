@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from principals import storage
 from principals.errors import PrincipalsError, require
 from principals.methods.certified.scorer import Certified
-from principals.nn.frontend import resize
 from principals.model import Model, load
+from principals.nn.frontend import resize
 from principals.nn.scorer import BoundedScorer, Scorer
 
 TOLERANCE = 1e-4  # absolute, or relative for values above one
@@ -54,7 +54,9 @@ def export(model: Model | storage.PathLike, path: storage.PathLike) -> float:
     require("onnxscript", "onnx")
     runtime = require("onnxruntime", "onnx")
     graph = _Graph(copy.deepcopy(model.scorer).cpu(), model.eps).eval()
-    names = ["score", "heatmap", "lower", "upper"][: 4 if isinstance(graph.scorer, BoundedScorer) else 2]
+    names = ["score", "heatmap", "lower", "upper"][
+        : 4 if isinstance(graph.scorer, BoundedScorer) else 2
+    ]
     proto = _trace(graph, names)
     described = {**model.describe(), "threshold": model.threshold}
     for key, value in described.items():
@@ -75,7 +77,7 @@ def _trace(graph: _Graph, names: list[str]) -> Any:
             (example,),
             input_names=["images"],
             output_names=names,
-            dynamic_shapes=({axis: any_size for axis in range(4)},),
+            dynamic_shapes=(dict.fromkeys(range(4), any_size),),
             opset_version=18,
             optimize=False,  # its rewrites drop constants as small as the rounding margins
             verbose=False,

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,7 @@ from principals.data import named, splits
 from principals.data.discovery import Data, find
 from principals.data.pixels import from_array, read_image, to_unit
 from principals.data.reader import Batch, Item, Reading, batches, length
-from principals.data.sources import Failure
-from principals.data.sources import DEFAULT_FPS, Source
+from principals.data.sources import DEFAULT_FPS, Failure, Source
 from principals.data.survey import Survey, bit_depth, looks_like_frames, survey, working_size
 from principals.errors import PrincipalsError, one_of
 from principals.methods import Lesson, Spec, certified
@@ -115,7 +115,9 @@ def fit(
         eps,
         reading,
         Calibration(0.0),
-        Origin(version("principals"), preset, seed, len(sample.items), known_bad, steps, adversarial),
+        Origin(
+            version("principals"), preset, seed, len(sample.items), known_bad, steps, adversarial
+        ),
         torch.tensor(fingerprints(sample.images)),
     )
     found = model.set_threshold(held_out, rate, seen=set())
@@ -156,7 +158,7 @@ class Sample:
     def starts(self, stride: int) -> Tensor:
         """For each frame, where its unbroken run of frames begins."""
         starts = [0]
-        for at, (before, item) in enumerate(zip(self.items, self.items[1:], strict=False), 1):
+        for at, (before, item) in enumerate(pairwise(self.items), 1):
             follows = item.source is before.source and item.position - before.position == stride
             starts.append(starts[-1] if follows else at)
         return torch.tensor(starts)
@@ -213,7 +215,9 @@ def _stride(reading: Reading) -> int:
 
 def _with_depth(reading: Reading, sources: list[Source], given: int | None) -> Reading:
     depth = given or bit_depth(sources)
-    log.info("16-bit files: taking %d as white (%d bits); --bit-depth overrides", 2**depth - 1, depth)
+    log.info(
+        "16-bit files: taking %d as white (%d bits); --bit-depth overrides", 2**depth - 1, depth
+    )
     return replace(reading, bit_depth=depth)
 
 
@@ -266,7 +270,9 @@ def _keep(ignore: Data, seen: Survey, spec: Spec) -> Tensor:
     keep = resize((mask > mask.max() / 2).float()[None, None], spec.size) == 0
     if not keep.any():
         raise PrincipalsError("the mask leaves nothing: its white part is what gets ignored")
-    log.info("ignoring the mask's white part, %.0f%% of the picture", 100 - 100 * keep.float().mean())
+    log.info(
+        "ignoring the mask's white part, %.0f%% of the picture", 100 - 100 * keep.float().mean()
+    )
     return keep.float()
 
 

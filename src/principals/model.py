@@ -14,8 +14,7 @@ from principals import methods, storage
 from principals.calibration import Calibration, conformal
 from principals.data.discovery import Data, find
 from principals.data.reader import Batch, Item, Reading, batches, count, length, readable
-from principals.data.sources import Failure
-from principals.data.sources import Source
+from principals.data.sources import Failure, Source
 from principals.data.splits import MARGIN_SECONDS
 from principals.errors import PrincipalsError
 from principals.intervals import Alarms
@@ -225,7 +224,8 @@ class Model:
         rows = {
             "method": spec.title,
             "kind": spec.kind,
-            "working size": "{}x{}, ".format(*spec.size) + ("grey" if spec.channels == 1 else "RGB"),
+            "working size": "{}x{}, ".format(*spec.size)
+            + ("grey" if spec.channels == 1 else "RGB"),
             "eps": show_eps(self.eps),
             "calibration": str(self.calibration),
             "bit depth": str(reading.bit_depth),

@@ -48,7 +48,9 @@ class PictureFolder:
         whole = str(Path(source).absolute()).encode(errors="surrogateescape")
         stem = re.sub(r"[^\w.-]+", "_", Path(source).stem).lstrip(".")[:48]
         rest = (f"{p:06d}" if isinstance(p, int) else p for p in parts if p is not None)
-        file = self.path / ("-".join([stem, hashlib.sha256(whole).hexdigest()[:12], *rest]) + ".png")
+        file = self.path / (
+            "-".join([stem, hashlib.sha256(whole).hexdigest()[:12], *rest]) + ".png"
+        )
         with atomic(file, durable=False) as scratch:
             image.save(scratch, compress_level=1)
         return file

@@ -19,7 +19,10 @@ LINE_SECONDS = 15.0  # between lines, where there is no terminal to draw a bar o
 
 
 def track(
-    items: Iterable[T], task: str, total: int | None = None, weight: Callable[[T], int] = lambda _: 1
+    items: Iterable[T],
+    task: str,
+    total: int | None = None,
+    weight: Callable[[T], int] = lambda _: 1,
 ) -> Iterator[T]:
     """Yield `items`, showing the time left: a bar on a terminal, a log line now and then off it."""
     interactive = console.is_terminal or console.is_jupyter
@@ -33,7 +36,9 @@ def track(
         if interactive and now - start > QUIET_SECONDS:
             from rich.progress import Progress
 
-            with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+            with Progress(
+                console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+            ) as bar:
                 line = bar.add_task(task, total=total, completed=done)
                 for later in rest:
                     yield later

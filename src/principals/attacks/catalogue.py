@@ -57,7 +57,9 @@ class Job(NamedTuple):
     def autoencoder(self) -> Reconstruction:
         """The scorer, for attacks that reach inside it."""
         if not isinstance(self.scorer, Reconstruction):
-            raise PrincipalsError("this attack reaches into an auto-encoder, and the model has none")
+            raise PrincipalsError(
+                "this attack reaches into an auto-encoder, and the model has none"
+            )
         return self.scorer
 
     def climb(self, objective: Objective, momentum: float = 0.0, restart: bool = False) -> Tensor:

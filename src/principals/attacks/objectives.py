@@ -14,8 +14,7 @@ ScoreFn = Callable[[Tensor], Tensor]
 
 def distance(a: Tensor, b: Tensor) -> Tensor:
     """The L2 distance between images, with a zero gradient where they are equal."""
-    lengths: Tensor = torch.linalg.vector_norm(a - b, dim=(1, 2, 3))
-    return lengths
+    return torch.linalg.vector_norm(a - b, dim=(1, 2, 3))
 
 
 def score(scorer: ScoreFn, y: Tensor) -> Objective:

@@ -100,4 +100,4 @@ class Ball(Threat):
 
 
 def _length(x: Tensor) -> Tensor:
-    return x.flatten(1).double().norm(dim=1).clamp(min=1e-30).to(x.dtype)  # type: ignore[no-any-return]
+    return x.flatten(1).double().norm(dim=1).clamp(min=1e-30).to(x.dtype)

@@ -15,8 +15,8 @@ from principals.auditing.target import Target
 from principals.data.reader import Batch
 from principals.data.sources import Source
 from principals.data.splits import thin
-from principals.nn.scorer import BoundedScorer
 from principals.errors import PrincipalsError
+from principals.nn.scorer import BoundedScorer
 from principals.progress import track
 
 PROBE_EACH = 8
@@ -35,7 +35,9 @@ class Probe:
         labels = [item.anomalous for batch in self.batches for item in batch.items]
         if len(set(labels)) < 2:
             missing = "normal" if any(labels) else "anomalous"
-            raise PrincipalsError(f"an audit needs both kinds of image: found no readable {missing} one")
+            raise PrincipalsError(
+                f"an audit needs both kinds of image: found no readable {missing} one"
+            )
         self.anomalous = torch.tensor(labels, device=target.device)
 
     def _read(self, sources: Sequence[Source], each: int) -> list[Batch]:
@@ -64,7 +66,9 @@ class Probe:
 
 
 @torch.no_grad()
-def budget_curves(probe: Probe, eps: float, seed: int) -> dict[str, tuple[list[float], list[float]]]:
+def budget_curves(
+    probe: Probe, eps: float, seed: int
+) -> dict[str, tuple[list[float], list[float]]]:
     """AUROC against the budget in grey levels: attacked and, with bounds, certified."""
     budgets = [min(1.0, share * (eps or 1 / 255)) for share in (0, 0.5, 1, 1.5, 2, 3)]
     curves = defaultdict[str, list[float]](list)

@@ -120,13 +120,17 @@ class Audit:
 
     def remarks(self) -> list[str]:
         """What a reader should know beside the figures."""
-        lines = [f"{'passed' if c.passed else 'FAILED'}: {c.name} ({c.detail})" for c in self.checks]
+        lines = [
+            f"{'passed' if c.passed else 'FAILED'}: {c.name} ({c.detail})" for c in self.checks
+        ]
         if self.masked:
             lines.append("gradients look masked, so an attack built for this detector may do more")
         if self.pixel_auroc is not None:
             lines.append(f"pixel AUROC, clean: {self.pixel_auroc:.3f}")
         if len(self.target.reading.lags) > 1:
-            lines.append("each window was attacked on its own, which is more than an attacker can do")
+            lines.append(
+                "each window was attacked on its own, which is more than an attacker can do"
+            )
         if self.target.model and self.target.model.origin.outliers:
             lines.append("this model was trained with outliers")
         return [*lines, "FPR at 95% TPR takes normal as the positive class"]

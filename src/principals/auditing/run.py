@@ -24,8 +24,7 @@ from principals.data import named, splits
 from principals.data.discovery import Data, find
 from principals.data.labels import label_clips
 from principals.data.reader import Batch, Item, length
-from principals.data.sources import Failure
-from principals.data.sources import DEFAULT_FPS, Source
+from principals.data.sources import DEFAULT_FPS, Failure, Source
 from principals.errors import PrincipalsError, one_of
 from principals.fitting import fit
 from principals.methods.approximator import learn_stand_in
@@ -69,9 +68,12 @@ def audit(
     assert not isinstance(detector, str | os.PathLike)
     target = Target.of(detector, device)
     known = named.parse(normal) if anomalous is None else None
-    budgets = (eps, target.eps, known and known.eps, DEFAULT_EPS)
+    budgets = (eps, target.eps, known.eps if known else DEFAULT_EPS)
     eps = parse_eps(next(budget for budget in budgets if budget is not None))
-    if min(steps, restarts, queries, 1 if draws is None else draws, 1 if limit is None else limit) < 1:
+    if (
+        min(steps, restarts, queries, 1 if draws is None else draws, 1 if limit is None else limit)
+        < 1
+    ):
         raise PrincipalsError("steps, restarts, queries, draws and limit must be 1 or more")
     names = _with_one_within_eps([attacks] if isinstance(attacks, str) else attacks or [])
     sources, failures = splits.countable(test_sources(normal, anomalous, labels, target))

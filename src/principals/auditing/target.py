@@ -15,8 +15,7 @@ from torch.nn import Module
 
 from principals.attacks.objectives import ScoreFn
 from principals.data.reader import Batch, Reading, batches
-from principals.data.sources import Failure
-from principals.data.sources import Source
+from principals.data.sources import Failure, Source
 from principals.errors import PrincipalsError, require
 from principals.model import Model, load
 from principals.nn.scorer import Scorer

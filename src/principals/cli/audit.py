@@ -25,7 +25,8 @@ def audit(
         str, Argument(metavar="MODEL", help="A model file, an ONNX file, or module:factory.")
     ],
     data: Annotated[
-        list[str] | None, Argument(metavar="[DATA]...", help="A named set, or videos with --labels.")
+        list[str] | None,
+        Argument(metavar="[DATA]...", help="A named set, or videos with --labels."),
     ] = None,
     normal: Annotated[list[str] | None, Option(help="Normal test data.")] = None,
     anomalous: Annotated[list[str] | None, Option(help="Anomalous test data.")] = None,

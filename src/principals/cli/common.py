@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from principals.text import plain
+
 ANOMALY_FOUND, BAD_INPUT = 1, 2
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
@@ -22,11 +24,6 @@ JsonPath = Annotated[Path | None, typer.Option("--json", help="Write the figures
 def output(text: str) -> Any:
     """The `-o` option."""
     return typer.Option("--output", "-o", help=text)
-
-
-def plain(text: object) -> str:
-    """Escape whatever a terminal would obey rather than show."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def figure(value: float | None) -> str:

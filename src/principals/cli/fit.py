@@ -14,10 +14,10 @@ from principals.cli.common import (
     Seed,
     figure,
     output,
-    plain,
     print_table,
 )
 from principals.options import parse_eps, show_eps
+from principals.text import plain
 
 METHODS = "certified (default), principals, ae, vae, aae, alocc, gpnd, arae, puzzle-ae or vq-vae."
 DEFENCES = (

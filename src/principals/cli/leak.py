@@ -7,11 +7,14 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from principals.cli.common import Data, Device, JsonPath, Seed, figure, output, plain, print_table
+from principals.cli.common import Data, Device, JsonPath, Seed, figure, output, print_table
 from principals.options import parse_eps
+from principals.text import plain
 
 app = typer.Typer(
-    help="Does a model look at what its data varies in?", no_args_is_help=True, rich_markup_mode=None
+    help="Does a model look at what its data varies in?",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 
 BasisPath = Annotated[Path, Option("--basis", help="A file from `leak basis`.")]

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from principals.cli.common import BAD_INPUT, Data, Device, ModelPath, output, plain
+from principals.cli.common import BAD_INPUT, Data, Device, ModelPath, output
+from principals.text import plain
 
 
 def calibrate(

@@ -13,8 +13,9 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from principals.cli.common import ANOMALY_FOUND, BAD_INPUT, Data, Device, Fps, ModelPath, plain
+from principals.cli.common import ANOMALY_FOUND, BAD_INPUT, Data, Device, Fps, ModelPath
 from principals.intervals import MIN_SECONDS, Alarms
+from principals.text import cell_text, plain
 
 Row = dict[str, Any]
 COLUMNS = (
@@ -92,11 +93,8 @@ def _csv() -> Callable[[Row], object]:
     return lambda row: writer.writerow({name: _cell(value) for name, value in row.items()})
 
 
-def _cell(value: object) -> object:
-    """Keep a spreadsheet from taking a name for a formula. With `./` it is still the same path."""
-    if not isinstance(value, str):
-        return json.dumps(value)
-    return plain(f"./{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value)
+def _cell(value: object) -> str:
+    return cell_text(value) if isinstance(value, str) else json.dumps(value)
 
 
 def _jsonl() -> Callable[[Row], object]:

@@ -66,8 +66,10 @@ def from_pil(image: Image.Image) -> Tensor:
 def _is_deep_colour(image: Image.Image) -> bool:
     """Pillow keeps only 8 bits of 16-bit colour, and so only 2 of a 10-bit camera's."""
     tiles = getattr(image, "tile", ())
-    return image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in tiles) and (
-        image.format in ("PNG", "TIFF")
+    return (
+        image.mode in ("RGB", "RGBA")
+        and any(";16" in str(tile.args) for tile in tiles)
+        and (image.format in ("PNG", "TIFF"))
     )
 
 

@@ -15,8 +15,8 @@ from torch import Tensor
 from principals.data.pixels import BIT_DEPTHS, to_unit
 from principals.data.sources import Failure, ImageFiles, Picture, Source, Stream
 from principals.data.splits import evenly, size, take
-from principals.progress import track
 from principals.errors import PrincipalsError
+from principals.progress import track
 
 BATCH_IMAGES = 256
 BATCH_VALUES = 1 << 21  # a batch of this many floats stays within a processor's cache
@@ -147,7 +147,9 @@ def batches(
                 for p, raw in group
             ]
             x = convert(to_unit(_stack([raw for _, raw in group])))
-            yield from window.batches(x, items) if len(reading.lags) > 1 else [Batch(x, items, False)]
+            yield from (
+                window.batches(x, items) if len(reading.lags) > 1 else [Batch(x, items, False)]
+            )
 
 
 def readable(found: Iterable[Batch | Failure]) -> Iterator[Batch]:
@@ -190,7 +192,7 @@ def _groups(
             try:
                 result = result[0], to_unit(result[1], reading.bit_depth)
             except PrincipalsError as error:
-                result = Failure(result[0].path, str(error))  # type: ignore[index]
+                result = Failure(result[0].path, str(error))
         if group and (isinstance(result, Failure) or not _alike(result[1], group[0][1])):
             yield group
             group = []

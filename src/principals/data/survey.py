@@ -11,8 +11,7 @@ from torch import Tensor
 
 from principals.data.pixels import depth_used, is_grey, to_unit
 from principals.data.reader import loaded
-from principals.data.sources import Failure
-from principals.data.sources import ImageFiles, Source, VideoFile
+from principals.data.sources import Failure, ImageFiles, Source, VideoFile
 from principals.data.splits import evenly, size, take
 from principals.errors import PrincipalsError
 

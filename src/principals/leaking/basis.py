@@ -153,7 +153,9 @@ def decompose(
         energies, rotation = torch.linalg.eigh(probe.T @ product)
         energies, vectors = energies.flip(0), (probe @ rotation.flip(1)).T
     variances = energies[:dim].clamp(min=0) / (images - 1)
-    return Basis(mean.view(shape), vectors[:dim].contiguous(), variances, total / (images - 1), images)
+    return Basis(
+        mean.view(shape), vectors[:dim].contiguous(), variances, total / (images - 1), images
+    )
 
 
 def _scatter(chunks: Iterator[Tensor], probe: Tensor | None) -> tuple[Tensor, Tensor, float]:

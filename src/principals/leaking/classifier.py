@@ -91,7 +91,9 @@ class Classifier(nn.Module):
         elif design.layer == "principals":
             with torch.no_grad(), frozen(self.trunk):
                 positions = self.trunk(torch.zeros(1, design.channels, *design.size))[0, 0].numel()
-            self.trunk.extend([nn.Sigmoid(), PrincipaLS(wide, positions, design.k_v, min(8, positions))])
+            self.trunk.extend(
+                [nn.Sigmoid(), PrincipaLS(wide, positions, design.k_v, min(8, positions))]
+            )
         mmc, features = design.loss == "mmc", max(FEATURES, design.classes - 1)
         self.head = nn.Linear(wide, features if mmc else design.classes)
         centres = simplex(design.classes, features) if mmc else None

@@ -55,7 +55,7 @@ def clean(net: Classifier, pairs: Batches) -> float:
 
 
 def bim(net: Classifier, pairs: Batches, radius: float, steps: int, targeted: bool) -> float:
-    """Accuracy under section B's L2-BIM, towards a random wrong class or away from the right one."""
+    """Accuracy under L2-BIM (section B), to a random wrong class or away from the right one."""
     size = 0.125 * (radius + 1) if steps <= 10 else 0.25
 
     def survives(x: Tensor, labels: Tensor) -> Tensor:
@@ -122,7 +122,11 @@ def summary(net: Classifier, pairs: Batches, basis: Basis, dims: list[int]) -> d
         "Err": 100 - clean(net, pairs),
         "Grad": float(torch.cat(norms).mean()),
         **{f"alpha_{dim}": leak.alpha("gradients", dim) for dim in dims},
-        **({"Pert mean": float(found.mean()), "Pert median": float(found.median())} if len(found) else {}),
+        **(
+            {"Pert mean": float(found.mean()), "Pert median": float(found.median())}
+            if len(found)
+            else {}
+        ),
         "Pert not found": len(searched) - len(found),
     }
 
@@ -133,7 +137,9 @@ def under_attack(net: Classifier, pairs: Batches) -> dict[str, float]:
     for radius in track(RADII, "attacking", len(RADII)):
         for steps in (10, 50):
             for aim in ("untargeted", "targeted"):
-                found[f"BIM{steps} {aim} {radius}"] = bim(net, pairs, radius, steps, aim == "targeted")
+                found[f"BIM{steps} {aim} {radius}"] = bim(
+                    net, pairs, radius, steps, aim == "targeted"
+                )
         found[f"adaptive {radius}"] = adaptive(net, pairs, radius)
     return found
 

@@ -63,12 +63,19 @@ class Labelled:
 
     @classmethod
     def read(
-        cls, data: Data, split: str, frontend: Frontend, device: torch.device, most: int | None = None
+        cls,
+        data: Data,
+        split: str,
+        frontend: Frontend,
+        device: torch.device,
+        most: int | None = None,
     ) -> "Labelled":
         """One split at the frontend's size, or an even sample of `most` of its images."""
         classes = class_sources(data, split)
         sources = [source for own in classes for source in own]
-        labels = torch.arange(len(classes)).repeat_interleave(torch.tensor([*map(splits.size, classes)]))
+        labels = torch.arange(len(classes)).repeat_interleave(
+            torch.tensor([*map(splits.size, classes)])
+        )
         shape = (frontend.channels, *frontend.size)
         room = MAX_BYTES // (shape[0] * shape[1] * shape[2])
         if room < min(len(labels), most or len(labels)):

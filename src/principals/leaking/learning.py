@@ -46,6 +46,13 @@ class Course:
         if min(self.epochs, self.attack_steps) < 1:
             raise PrincipalsError("epochs and attack steps must be 1 or more")
 
+    def design(self, classes: int, basis: Basis) -> Design:
+        """The classifier to train, at the basis's size."""
+        channels, height, width = basis.mean.shape
+        return Design(
+            self.network, self.loss, classes, channels, height, width, self.layer, self.k_v
+        )
+
     def shown(self, x: Tensor, labels: Tensor, classes: int, basis: Basis) -> Tensor:
         """What the network sees of a training batch."""
         match self.training:
@@ -71,7 +78,9 @@ def _jitter(x: Tensor) -> Tensor:
     count, channels, height, width = x.shape
     for axis, side in ((2, height), (3, width)):
         pad, shape = side // 8, [count, 1, 1, 1]
-        at = torch.arange(side, device=x.device) + torch.randint(2 * pad + 1, (count, 1), device=x.device)
+        at = torch.arange(side, device=x.device) + torch.randint(
+            2 * pad + 1, (count, 1), device=x.device
+        )
         shape[axis] = side
         padding = (0, 0, pad, pad) if axis == 2 else (pad, pad, 0, 0)
         x = F.pad(x, padding, mode="reflect").take_along_dim(at.view(shape), axis)
@@ -81,8 +90,9 @@ def _jitter(x: Tensor) -> Tensor:
 
 
 def train(data: Data, basis: Basis | None, course: Course, device: Device = "auto") -> Classifier:
-    """Train at the size of `basis`, which is found first if it is None. The projection is not part of the returned model.
+    """Train at the size of `basis`, which is found first if it is None.
 
+    The projection is not part of the returned model.
     `history["alpha"]` has the test gradients' alpha at `course.dim`, after each epoch.
     """
     where = pick_device(device)
@@ -94,8 +104,7 @@ def train(data: Data, basis: Basis | None, course: Course, device: Device = "aut
     basis.needs(course.dim)
     examples = Labelled.read(data, "train", frontend, where)
     tracked = course.tested_on(Labelled.read(data, "test", frontend, where, TRACKED_IMAGES), basis)
-    shape = (frontend.channels, *frontend.size)
-    design = Design(course.network, course.loss, examples.classes, *shape, course.layer, course.k_v)
+    design = course.design(examples.classes, basis)
     epoch = math.ceil(len(examples.images) / BATCH)
     steps, alphas = course.epochs * epoch, []
     with seeded(course.seed, where):
@@ -120,7 +129,9 @@ def train(data: Data, basis: Basis | None, course: Course, device: Device = "aut
         for done in track(run, "training", steps):
             if done % epoch == 0:
                 with frozen(net):
-                    alphas.append(leak_on(net, tracked, basis, False).alpha("gradients", course.dim))
+                    alphas.append(
+                        leak_on(net, tracked, basis, False).alpha("gradients", course.dim)
+                    )
                 log.info("epoch %d: alpha_%d %.3f", done // epoch, course.dim, alphas[-1])
     classifier: Classifier = net.requires_grad_(False)
     classifier.history = {"course": asdict(course), "images": len(examples.images), "alpha": alphas}

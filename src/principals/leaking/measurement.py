@@ -144,13 +144,17 @@ def measure(
 def leak_of_detector(probe: Probe) -> Leak | None:
     """For a report: components from half of the probe's normal pictures, measured on the rest."""
     normal = [batch.pixels[~batch.labels()] for batch in probe.batches if not batch.opening]
-    x = torch.cat([part for part in normal if part.shape[1:] == normal[0].shape[1:]] or [torch.empty(0)])
+    x = torch.cat(
+        [part for part in normal if part.shape[1:] == normal[0].shape[1:]] or [torch.empty(0)]
+    )
     if len(x) < 8:
         return None
     first, rest = x[: len(x) // 2], x[len(x) // 2 :]
     with probe.target.in_use(0):
         basis = decompose(lambda: iter([first.flatten(1)]), x.shape[1:], len(first), len(first))
         try:
-            return leak_on(probe.target.scorer, ((p, None) for p in rest.split(_BATCH)), basis, False)
+            return leak_on(
+                probe.target.scorer, ((p, None) for p in rest.split(_BATCH)), basis, False
+            )
         except PrincipalsError:  # no gradients
             return None

@@ -41,11 +41,15 @@ class Residual(nn.Module):
         return torch.relu(self.body(x) + self.skip(x))
 
 
-class Dense(nn.Sequential):
+class Dense(nn.Module):
     """Huang et al., CVPR 2017: a layer that adds its channels to its input's."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return torch.cat([input, super().forward(input)], 1)
+    def __init__(self, inputs: int, growth: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(_unit(inputs, 4 * growth, 1), _unit(4 * growth, growth))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x, self.body(x)], 1)
 
 
 def small(channels: int, side: int) -> Trunk:
@@ -72,7 +76,7 @@ def dense(channels: int, side: int, growth: int = 12, depth: int = 8) -> Trunk:
     layers, width = nn.Sequential(_stem(channels, 2 * growth, side)), 2 * growth
     for block in range(3):
         for _ in range(depth):
-            layers.append(Dense(_unit(width, 4 * growth, 1), _unit(4 * growth, growth)))
+            layers.append(Dense(width, growth))
             width += growth
         if block < 2:
             layers.extend([_unit(width, width // 2, 1), nn.AvgPool2d(2)])

@@ -15,7 +15,9 @@ def is_hub_name(name: str) -> bool:
     """Whether `name` is `owner/model` or a folder with one, rather than a file."""
     if Path(name).exists():
         return (Path(name) / "config.json").exists()
-    return bool(re.fullmatch(r"[\w.-]+/[\w.-]+", name)) and not name.endswith((".safetensors", ".onnx"))
+    return bool(re.fullmatch(r"[\w.-]+/[\w.-]+", name)) and not name.endswith(
+        (".safetensors", ".onnx")
+    )
 
 
 class Pretrained(nn.Module):
@@ -40,5 +42,4 @@ class Pretrained(nn.Module):
         self.eval().requires_grad_(False).to(pick_device(device))
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.net((self.frontend(x) - self.mean) / self.deviation).logits
-        return logits
+        return self.net((self.frontend(x) - self.mean) / self.deviation).logits

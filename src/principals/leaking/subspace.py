@@ -32,7 +32,7 @@ def spread_noise(x: Tensor, basis: Basis, dim: int, m: float | None = None) -> T
 
 
 def poison(x: Tensor, labels: Tensor, classes: int, basis: Basis, dim: int) -> Tensor:
-    """Section E: project, then write the label into component `dim + label`, at its old variance."""
+    """Section E: project, and put the label into component `dim + label`, at its old variance."""
     basis.needs(dim + classes)
     size = basis.variances[dim + labels].sqrt() * classes / math.sqrt(classes - 1)
     return basis.project(x, dim) + (size[:, None] * basis.vectors[dim + labels]).view(x.shape)

@@ -18,7 +18,8 @@ _MAX_FOLDED_CODE = 16
 
 def fold(weight: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
     """The weight and bias of a convolution followed by `norm` in evaluation mode."""
-    assert norm.running_mean is not None and norm.running_var is not None
+    assert norm.running_mean is not None
+    assert norm.running_var is not None
     gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
     # The clone lets the statistics move on while a backward pass is pending.
     return weight * gain[:, None, None, None], norm.bias - gain * norm.running_mean.clone()
@@ -51,8 +52,7 @@ class Layer(nn.Module):
             return self._convolve(x, self.conv.weight, self.conv.bias)
         if not self.training:
             return self._convolve(x, *fold(self.conv.weight, self.norm))
-        normed: Tensor = self.norm(self._convolve(x, self.conv.weight, None))
-        return normed
+        return self.norm(self._convolve(x, self.conv.weight, None))
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.rows is None or self.columns is None:
@@ -125,13 +125,11 @@ class AutoEncoder(nn.Module):
 
     def code(self, x: Tensor) -> Tensor:
         """The encoder's output before its last activation."""
-        code: Tensor = self.down[3](self.trunk(x))
-        return code
+        return self.down[3](self.trunk(x))
 
     def activate(self, code: Tensor) -> Tensor:
         """From a code to the latent Z."""
-        z: Tensor = self.denoise[3](self.last_activation(code))
-        return z
+        return self.denoise[3](self.last_activation(code))
 
     def encode(self, x: Tensor) -> Tensor:
         """The latent Z, before `latent` acts on it."""

@@ -18,8 +18,7 @@ class NonLocalMeans(nn.Module):
         query, key = self.query(rows), self.key(rows)
         weights = (query * query.shape[2] ** -0.5 @ key.transpose(1, 2)).softmax(2)
         means = (weights @ rows).transpose(1, 2).reshape(u.shape)
-        denoised: Tensor = u + self.norm(self.mix(means))
-        return denoised
+        return u + self.norm(self.mix(means))
 
 
 def _embedding(channels: int) -> nn.Module:

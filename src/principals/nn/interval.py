@@ -135,8 +135,8 @@ class BoundedConv(nn.Module):
             self.coarse = None
         if self.norm is not None:
             gain = self.norm.gain(self.norm.variance)
-            self.weight *= gain[:, None, None, None]
-            self.bias -= gain * self.norm.mean
+            self.weight.mul_(gain[:, None, None, None])
+            self.bias.sub_(gain * self.norm.mean)
             self.norm = None
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -163,7 +163,9 @@ class _Coarse(nn.Module):
             self.register_buffer(name, F.interpolate(torch.eye(8)[None], side, mode="linear")[0])
 
     def forward(self) -> Tensor:
-        return (self.rows.T @ (self.columns.T @ self.values).flatten(1)).unflatten(1, (-1, self.values.shape[2]))[None]
+        return (self.rows.T @ (self.columns.T @ self.values).flatten(1)).unflatten(
+            1, (-1, self.values.shape[2])
+        )[None]
 
 
 class _Norm(nn.Module):

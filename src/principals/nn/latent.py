@@ -65,8 +65,7 @@ def _orthonormal(columns: Tensor) -> Tensor:
     if columns.shape[1] == 1:
         return columns / columns.norm()
     factor = torch.linalg.cholesky_ex(columns.T @ columns).L
-    solved: Tensor = torch.linalg.solve_triangular(factor.T, columns, upper=True, left=False)
-    return solved
+    return torch.linalg.solve_triangular(factor.T, columns, upper=True, left=False)
 
 
 class PrincipaLS(nn.Module):

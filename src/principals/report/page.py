@@ -54,7 +54,9 @@ def write_report(audit: Audit, path: storage.PathLike) -> None:
 @torch.no_grad()
 def _views(audit: Audit, example: Example) -> dict[str, str]:
     target = audit.target
-    clean, attacked = (x.chunk(len(target.reading.lags))[-1] for x in (example.clean, example.attacked))
+    clean, attacked = (
+        x.chunk(len(target.reading.lags))[-1] for x in (example.clean, example.attacked)
+    )
     views = {
         "clean": pictures.to_image(clean),
         "attacked": pictures.to_image(attacked),

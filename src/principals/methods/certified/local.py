@@ -25,8 +25,11 @@ DEFECTS = 4  # in each tile
 BATCH_PIXELS = 8 * TILE**2
 ALIGNED = 0.9  # the share of variance that the mean image explains in aligned data
 TEXTURE = 0.15  # and in a texture, which has no layout
-VISIBLE = 0.03
-WHITE=.3;MIX=0.;JIT=1.;SMALL=.05
+VISIBLE = 0.025
+WHITE = 0.5
+MIX = 0.6
+JIT = 1.0
+SMALL = 0.06
 
 
 def _tint(x: Tensor, strength: float) -> Tensor:
@@ -63,7 +66,7 @@ def paint(x: Tensor) -> Tensor:
 
 
 FILLINGS: tuple[Callable[[Tensor], Tensor], ...] = (
-    *(paste, stain, slide, paint, roughen, paste, stain, smear, paint),
+    *(slide, paint, smear, stain, slide, paste, roughen),
 )
 
 
@@ -80,8 +83,8 @@ class Local(PatchRecipe):
 
     side, max_side = 128, 1024
     default_steps, learning_rate = 3500, 8e-3
-    stride, coverage = 8, 0.2
-    normal_weight, hard_weight = 3.0, 0.1
+    stride, coverage = 8, 0.25
+    normal_weight, hard_weight = 3.0, 0.7
     aligned = texture = False
 
     @classmethod
@@ -121,10 +124,10 @@ class Local(PatchRecipe):
         return spoiled, change > VISIBLE + self.lesson.eps, change > 1 / 255
 
     def _good(self, count: int) -> Tensor:
-        """Training images, varied as much as their kind allows, so that none is learned by heart."""
+        """Training images, varied as far as their kind allows, so that none is memorised."""
         x, other = (self.lesson.images[self.draw(count)].float() for _ in range(2))
         if self.aligned:
-            x = warp(x.lerp(other, around(x, MIX)), around(x, 0.03*JIT), 0.01*JIT, 0.01*JIT)
+            x = warp(x.lerp(other, around(x, MIX)), around(x, 0.03 * JIT), 0.01 * JIT, 0.01 * JIT)
         elif self.texture:
             x = warp(x, around(x, 0.1), 0.1, 0.5, mirror=True, padding="reflection")
         else:
@@ -148,7 +151,10 @@ def _by_tile(x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     if rows == columns == 1:
         return change(x)
     tall, wide = height // rows, width // columns
-    offset = int(torch.randint(height, ())) * (rows > 1), int(torch.randint(width, ())) * (columns > 1)
+    offset = (
+        int(torch.randint(height, ())) * (rows > 1),
+        int(torch.randint(width, ())) * (columns > 1),
+    )
     x = x.roll(offset, (2, 3))
     tiles = x.unfold(2, tall, tall).unfold(3, wide, wide).permute(0, 2, 3, 1, 4, 5)  # a view of x
     tiles.copy_(change(tiles.flatten(0, 2)).view(count, rows, columns, channels, tall, wide))

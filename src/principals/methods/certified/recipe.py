@@ -88,10 +88,14 @@ class PatchRecipe(Recipe):
 
         def make(turn: int) -> Tensor:
             x, visible, touched = self.spoil(batch, turn)
-            return torch.cat([x, frontend.blank(visible.float()), frontend.blank(touched.float())], 1)
+            return torch.cat(
+                [x, frontend.blank(visible.float()), frontend.blank(touched.float())], 1
+            )
 
         bank = self.bank(make, max(16, self.steps // self.uses))
-        spoiled, normal = (torch.cat(parts) for parts in zip(*map(self._labels, bank.split(64)), strict=True))
+        spoiled, normal = (
+            torch.cat(parts) for parts in zip(*map(self._labels, bank.split(64)), strict=True)
+        )
         known_bad = self.lesson.outliers
         if known_bad is not None:
             known_bad = known_bad.repeat(1, self.frames, 1, 1)

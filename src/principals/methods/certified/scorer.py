@@ -115,7 +115,9 @@ class Certified(BoundedScorer):
             guard = self.guard(x, self.is_opening)[:, None, None, None]
             logits = self.logits(x)
             heat = logits + self.offset
-            heat = torch.where(guard > self.pool(logits).view(-1, 1, 1, 1), heat.maximum(guard), heat)
+            heat = torch.where(
+                guard > self.pool(logits).view(-1, 1, 1, 1), heat.maximum(guard), heat
+            )
             if self.basis is None:
                 return heat
             # One logit has no place, so shade it by what the principal subspace cannot explain.

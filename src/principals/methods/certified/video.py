@@ -14,13 +14,25 @@ SPEED_UP = (1.6, 2.8)
 BATCH_PIXELS = 8 * 120 * 180
 NOISE = 0.02  # of a camera and its codec, against the background
 VISIBLE = 0.06
+EARLY = 6
+GRID = 1
+OBJ = 0.1
+ZONE = 2
+CON = (0.6, 1.2)
 
 
-def windows(lesson: Lesson, rows: Tensor, speed: Tensor | float = 1.0) -> Tensor:
-    """The windows that end on some training frames, as if played at `speed`."""
+def windows(
+    lesson: Lesson, rows: Tensor, speed: Tensor | float = 1.0, history: Tensor | None = None
+) -> Tensor:
+    """The windows that end on some training frames.
+
+    They are as if played at `speed`, in a clip that began `history` frames earlier.
+    """
     assert lesson.starts is not None
-    back = (torch.tensor(LAGS, device=rows.device) * speed).round().long()
-    return lesson.images[(rows[:, None] - back).maximum(lesson.starts[rows, None])].flatten(1, 2).float()
+    lags = torch.tensor(LAGS, device=rows.device)
+    back = ((lags if history is None else lags.minimum(history)) * speed).round().long()
+    frames = lesson.images[(rows[:, None] - back).maximum(lesson.starts[rows, None])]
+    return frames.flatten(1, 2).float()
 
 
 class Video(PatchRecipe):
@@ -38,7 +50,14 @@ class Video(PatchRecipe):
         return BoundedNet(
             [
                 BoundedConv((2 * cls.frames - 1) * spec.channels, wide, 4, 2, 1, signed=True),
-                BoundedConv(wide, 2 * wide, 4, 2, 1),
+                BoundedConv(
+                    wide,
+                    2 * wide,
+                    4,
+                    2,
+                    1,
+                    grid=(spec.size[0] // 4, spec.size[1] // 4) if GRID else None,
+                ),
                 BoundedConv(2 * wide, 2 * wide, 3, 1, 1),
                 BoundedConv(2 * wide, 2 * wide, 3, 1, 1),
                 BoundedConv(2 * wide, 1, 1),
@@ -53,19 +72,20 @@ class Video(PatchRecipe):
         frames = self.lesson.images[self.draw(255)].float().cpu()
         features.usual.copy_(frames.median(0).values)
         features.usual.copy_(self.scorer.frontend.blank(features.usual))
-        features.dead_zone.copy_(torch.tensor([eps + NOISE, 2 * eps]))
+        features.dead_zone.copy_(torch.tensor([eps + NOISE, ZONE * eps]))
         return self.patch_loss(BATCH_PIXELS)
 
     def spoil(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
         lesson, rows = self.lesson, self.draw(count)
         assert lesson.starts is not None
         background = self.scorer.features.usual.repeat(1, self.frames, 1, 1)
-        good = windows(lesson, rows)
-        fast = windows(lesson, rows, uniform(good, *SPEED_UP).view(-1, 1))
+        history = torch.randint_like(rows[:, None], 1, EARLY * LAGS[0])  # some are a clip's start
+        good = windows(lesson, rows, 1, history)
+        fast = windows(lesson, rows, uniform(good, *SPEED_UP).view(-1, 1), history)
         # Crowds and paler clothes are normal: add another moment's foreground, and vary contrast.
-        other = windows(lesson, self.draw(count))
+        other = windows(lesson, self.draw(count), 1, history)
         passer_by = self._foreground(other - background) & (uniform(good) < 0.7)
-        contrast = log_uniform(good, 0.6, 1.2)
+        contrast = log_uniform(good, *CON)
         good, fast = (
             background.lerp(torch.where(passer_by, other, x), contrast).clamp(0, 1)
             for x in (good, fast)
@@ -91,7 +111,9 @@ class Video(PatchRecipe):
         """Put a still blob in some windows, and say where it shows."""
         channels, radius = self.scorer.features.channels, log_uniform(x, 0.05, 0.25)
         shape = stroke(x, radius * uniform(x, 1, 1.6), radius, 0.9) + 0.3 * field(x, 16)
-        inside = (shape > 0) & (uniform(x) < 0.2)
-        look = uniform(x, -0.2, 1.2) + 0.1 * normal(x, channels) + uniform(x, 0, 0.15) * field(x, 24)
+        inside = (shape > 0) & (uniform(x) < OBJ)
+        look = (
+            uniform(x, -0.2, 1.2) + 0.1 * normal(x, channels) + uniform(x, 0, 0.15) * field(x, 24)
+        )
         left = torch.where(inside, look.clamp(0, 1).repeat(1, self.frames, 1, 1), x)
         return left, (left - x)[:, -channels:].abs().amax(1, keepdim=True) > 2 * VISIBLE

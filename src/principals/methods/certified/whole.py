@@ -164,7 +164,9 @@ class Whole(Recipe):
         self.scorer.net[-1] = BoundedConv(HIDDEN, kinds, 1).to(device)
         chunks = max(2, self.steps // 2 // kinds)
         # A chunk has every kind, in turn, so that a row's number says which kind it is.
-        bad = self.bank(lambda _: torch.stack([s(self._good()) for s in spoilers], 1).flatten(0, 1), chunks)
+        bad = self.bank(
+            lambda _: torch.stack([s(self._good()) for s in spoilers], 1).flatten(0, 1), chunks
+        )
         good = self.bank(lambda _: self._good(), max(2, self.steps // 4))
 
         def loss(radius: Tensor) -> Tensor:
@@ -180,7 +182,9 @@ class Whole(Recipe):
     @torch.no_grad()
     def finish(self) -> None:
         """Average the outputs, trusting each the more the less an attacker can move it."""
-        low, high = self.scorer.logit_bounds(self.scorer.box(self.inputs(self.draw(512)), self.radius()))
+        low, high = self.scorer.logit_bounds(
+            self.scorer.box(self.inputs(self.draw(512)), self.radius())
+        )
         widths = (high - low).mean((0, 2, 3))
         trust = 1 / (widths + 0.2 * widths.mean())
         trust /= trust.sum()

@@ -1,5 +1,7 @@
 """Discriminators. Both players step at once, each seeing the other as a constant."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -30,8 +32,7 @@ class Critic(nn.Sequential):
 
 def _fixed(layer: nn.Module, x: Tensor) -> Tensor:
     weights = {name: weight.detach() for name, weight in layer.named_parameters()}
-    output: Tensor = functional_call(layer, weights, x)
-    return output
+    return functional_call(layer, weights, x)
 
 
 def latent_critic(spec: Spec) -> Critic:
@@ -48,7 +49,7 @@ def latent_critic(spec: Spec) -> Critic:
 def image_critic(spec: Spec) -> Critic:
     """Four strided convolutions, 16 to 128 wide."""
     widths, layers = (spec.channels, 16, 32, 64, 128), list[nn.Module]()
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Conv2d(inputs, outputs, 3, 2, 1), nn.LeakyReLU(0.2)]
     cells = -(-spec.size[0] // 16) * -(-spec.size[1] // 16)
     return Critic(*layers, nn.Flatten(), nn.Linear(128 * cells, 1))

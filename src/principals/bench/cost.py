@@ -1,0 +1,40 @@
+"""A rough time for each cell, from a count of passes through its network.
+
+The unit costs were timed on one core of an AMD EPYC with bfloat16. They serve `--dry-run` only.
+"""
+
+import math
+from collections.abc import Sequence
+
+from principals.bench.cells import Cell, Measure
+from principals.bench.work import context
+from principals.methods import DEFENCES, reconstruction
+
+# Seconds for one image to go forwards and backwards.
+_AUTOENCODER = {"quick": 1.8e-4, "paper": 1.2e-3}
+_CERTIFIED = 1.5e-4
+_CLASSIFIERS = {"small": 4e-4, "resnet18": 1e-2, "resnet50": 3e-2, "wide": 3e-2, "dense": 1e-2}
+_PRETRAINED = 0.4
+_TEST_IMAGES = 2000
+_PASSES = {"clean": 1, "certified": 1, "speed": 0.2, "audit": 250, "square": 400, "linf": 10}
+_PASSES |= {"attacks": 700, "summary": 100, "curves": 12}
+
+
+def seconds(cell: Cell, measures: Sequence[Measure], trains: bool) -> float:
+    """To take these measures, after any training."""
+    images = context(cell)["training_images"]
+    tested = sum((m.images or _TEST_IMAGES) * _PASSES.get(m.name, m.steps) for m in measures)
+    if course := cell.course:
+        passes = course.epochs * images * (1 + course.attack_steps * bool(course.eps))
+        return float(_CLASSIFIERS[course.network] * (trains * passes + tested))
+    if "/" in cell.method:
+        return _PRETRAINED * tested / _PASSES["curves"]
+    if cell.method == "certified":
+        return float(_CERTIFIED * (trains * 128 * context(cell)["recipe"]["steps"] + tested / 3))
+    recipe = reconstruction.RECIPES[cell.preset]
+    paper = reconstruction.PAPER_EPOCHS * math.ceil(images / recipe.batch)
+    steps = cell.steps or (paper if cell.preset == "paper" else reconstruction.QUICK_STEPS)
+    passes = 1 + recipe.attack_steps * (DEFENCES[cell.defence].adversarial and cell.adversarial)
+    passes *= {"rotnet-at": 3, "soap": 3, "fd": 2}.get(cell.defence, 1)
+    tested *= {"soap": 15, "apae": 4}.get(cell.defence, 1)
+    return float(_AUTOENCODER[cell.preset] * (trains * steps * recipe.batch * passes + tested))

@@ -1,0 +1,187 @@
+"""Trains and measures a detector as the paper does: all at 32x32, attacked after resizing."""
+
+import base64
+import io
+import time
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from principals import methods, metrics
+from principals.attacks import Setup, attack
+from principals.attacks.objectives import distance
+from principals.auditing import audit
+from principals.bench.cells import Cell, Measure, Result
+from principals.data import named, splits
+from principals.data.reader import Reading, batches, readable
+from principals.data.survey import survey
+from principals.errors import PrincipalsError
+from principals.fitting import Sample
+from principals.methods import Lesson, Spec, certified, reconstruction
+from principals.methods.approximator import learn_stand_in
+from principals.nn import Frontend, VectorQuantiser
+from principals.nn.scorer import BoundedScorer, Reconstruction, Scorer
+from principals.pictures import to_image
+from principals.runtime import seeded
+
+SIZE = (32, 32)
+CODEBOOKS = {"mnist": 4, "fashion-mnist": 8, "cifar10": 256}  # appendix A4
+SHOWN = 4  # of each label, in a picture of reconstructions
+
+
+@dataclass(frozen=True)
+class Task:
+    """A named set at the paper's size."""
+
+    train: Tensor
+    test: Tensor
+    anomalous: Tensor
+    eps: float
+    video: bool
+
+
+def _known(data: str) -> named.NamedSet:
+    if (known := named.parse(data)) is None:
+        raise PrincipalsError(f"{data} is not a named set")
+    return known
+
+
+@lru_cache(maxsize=2)
+def _task(data: str, device: torch.device) -> Task:
+    known = _known(data)
+    sources = known.train()
+    frontend = Frontend(survey(sources).channels, SIZE)
+    tested = list(readable(batches(known.test(balanced=True), Reading(), frontend.convert)))
+    return Task(
+        Sample.read(sources, Reading(), frontend).images.to(device),
+        torch.cat([batch.pixels for batch in tested]).clamp(0, 1).contiguous().to(device),
+        torch.cat([batch.labels() for batch in tested]).to(device),
+        known.eps,
+        sources[0].rate() is not None,
+    )
+
+
+@lru_cache
+def _images(data: str) -> int:
+    return splits.size(_known(data).train())
+
+
+def context(cell: Cell) -> dict[str, Any]:
+    """What else decides a cell's result."""
+    if cell.method == "certified":
+        whole = certified.RECIPES["whole"]
+        recipe = {"steps": whole.default_steps, "learning_rate": whole.learning_rate}
+    else:
+        recipe = asdict(reconstruction.RECIPES[cell.preset]) | {"steps": reconstruction.QUICK_STEPS}
+    return {"recipe": recipe, "training_images": _images(cell.data)}
+
+
+class Bench:
+    """One cell's scorer, ready to measure."""
+
+    def __init__(
+        self, cell: Cell, device: torch.device, weights: dict[str, Tensor] | None = None
+    ) -> None:
+        self.cell, self.task = cell, _task(cell.data, device)
+        spec = Spec(
+            cell.method,
+            cell.defence,
+            "video" if self.task.video and cell.method != "certified" else "whole",
+            self.task.train.shape[1],
+            SIZE,
+            methods.default_width(cell.method, cell.preset),
+            k_v=cell.k_v,
+            k_s=cell.k_s,
+            codebook=CODEBOOKS.get(_known(cell.data).name, Spec.codebook),
+        )
+        if weights is None:
+            lesson = Lesson(
+                self.task.train, self.task.eps, cell.preset, cell.steps, cell.adversarial
+            )
+            self.module: Scorer = methods.train(spec, lesson, cell.seed)
+        else:
+            self.module = methods.build(spec).eval().requires_grad_(False).to(device)
+            self.module.load_state_dict(weights)
+
+    def measure(self, measure: Measure, substitute: Scorer | None) -> Result:
+        """Take one measure."""
+        x, anomalous, scorer = self.task.test, self.task.anomalous, self.module
+        if measure.images:
+            sides = (~anomalous).nonzero()[:, 0], anomalous.nonzero()[:, 0]
+            rows = torch.cat(
+                [side[splits.evenly(len(side), measure.images // 2)] for side in sides]
+            )
+            x, anomalous = x[rows], anomalous[rows]
+        eps = self.task.eps if measure.eps is None else measure.eps
+        setup = replace(
+            Setup.paper(eps),
+            steps=measure.steps,
+            random_start=measure.random_start,
+            weight=measure.weight,
+            frame_eps=measure.eps,
+            substitute=substitute,
+        )
+        name, _, extra = measure.name.partition("+")
+        if name == "speed":
+            return {"speed": _images_per_second(scorer, x)}
+        if name == "audit":
+            found = audit(scorer, x[~anomalous], x[anomalous], eps=eps, queries=measure.queries)
+            return {**asdict(found.auroc), **found.attacks, "masked": found.masked}
+        with seeded(self.cell.seed, x.device):
+            if name == "pgd-approximator" and isinstance(scorer, Reconstruction):
+                setup = replace(setup, stand_in=learn_stand_in(scorer, self.task.train, eps))
+            batch = 128 if x.device.type == "cpu" else 2048
+            parts = zip(x.split(batch), anomalous.split(batch), strict=True)
+            outcomes = [self._run(name, part, labels, setup) for part, labels in parts]
+        moved, scores = (torch.cat(column) for column in zip(*outcomes, strict=True))
+        labels = anomalous.cpu()
+        result: Result = {
+            "auroc": metrics.auroc(labels, scores.cpu()),
+            "fpr95": metrics.fpr_at_95_tpr(labels, scores.cpu()),
+        }
+        if extra == "scores":
+            result["scores"] = [float(f"{score:.3g}") for score in scores.tolist()]
+            result["anomalous"] = labels.int().tolist()
+        if isinstance(scorer, Reconstruction):
+            result |= _inside(scorer, x, moved, extra)
+        return result
+
+    @torch.no_grad()
+    def _run(self, name: str, x: Tensor, anomalous: Tensor, setup: Setup) -> tuple[Tensor, Tensor]:
+        if name == "clean":
+            return x, self.module(x)
+        if name == "certified" and isinstance(self.module, BoundedScorer):
+            return x, torch.where(anomalous, *self.module.bounds(x, setup.eps))
+        return attack(name, self.module, x, anomalous, setup)
+
+
+@torch.no_grad()
+def _inside(scorer: Reconstruction, x: Tensor, moved: Tensor, extra: str) -> Result:
+    net = scorer.net
+    if extra == "latent":
+        pairs = zip(x.split(256), moved.split(256), strict=True)
+        gaps = [distance(*(net.latent(net.encode(part)) for part in pair)) for pair in pairs]
+        return {"latent": float(torch.cat(gaps).mean())}
+    if extra == "pictures":
+        return {"inputs": [*map(_png, moved)], "reconstructions": [*map(_png, net(moved))]}
+    if isinstance(net.latent, VectorQuantiser):  # few entries in use means a collapsed codebook
+        return {"entries_used": int((net.latent.usage > 0.1 / len(net.latent.usage)).sum())}
+    return {}
+
+
+def _png(x: Tensor) -> str:
+    to_image(x).save(file := io.BytesIO(), "png")
+    return base64.b64encode(file.getvalue()).decode()
+
+
+@torch.no_grad()
+def _images_per_second(scorer: Scorer, x: Tensor) -> float:
+    x, seconds = x[:128] if x.device.type == "cpu" else x, []
+    for _ in range(8):
+        start = time.perf_counter()
+        scorer(x).cpu()
+        seconds.append(time.perf_counter() - start)
+    return len(x) / sorted(seconds)[len(seconds) // 2]

@@ -1,0 +1,57 @@
+"""Finished cells on disk: a JSON record, and beside it the weights."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from principals import storage
+from principals.bench.cells import Cell, Result
+from principals.bench.work import Answer, context
+from principals.errors import PrincipalsError
+
+FORMAT = 1
+
+
+class Store:
+    """A folder of cells. Only the client writes to it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def _path(self, cell: Cell, suffix: str) -> Path:
+        return self.folder / f"{cell.key(context(cell))}{suffix}"
+
+    def record(self, cell: Cell) -> dict[str, Any]:
+        """All that is known of a cell; empty if it has not run."""
+        if not (path := self._path(cell, ".json")).exists():
+            return {}
+        with storage.blaming(path):
+            record: dict[str, Any] = json.loads(path.read_bytes())
+            newer = record["format"] > FORMAT
+        if newer:
+            raise PrincipalsError(f"{path} was written by a newer release; upgrade principals")
+        return record
+
+    def results(self, cell: Cell) -> dict[str, Result]:
+        """By measure."""
+        return dict(self.record(cell).get("results", {}))
+
+    def has_weights(self, cell: Cell) -> bool:
+        """Whether further measures can be taken without training again."""
+        return self._path(cell, ".safetensors").exists() and self._path(cell, ".json").exists()
+
+    def weights(self, cell: Cell) -> bytes | None:
+        """As safetensors."""
+        return self._path(cell, ".safetensors").read_bytes() if self.has_weights(cell) else None
+
+    def add(self, answer: Answer) -> None:
+        """Write the weights, then the record, each atomically."""
+        cell, record = answer.cell, self.record(answer.cell)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if answer.weights is not None:
+            with storage.atomic(self._path(cell, ".safetensors")) as scratch:
+                scratch.write_bytes(answer.weights)
+            record = {"format": FORMAT, "cell": asdict(cell), **context(cell), **answer.training}
+        record["results"] = record.get("results", {}) | answer.results
+        storage.write_text(self._path(cell, ".json"), json.dumps(record) + "\n")

@@ -1,0 +1,80 @@
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from made_up import footage, parts, rings, stained, write_images
+
+import principals
+from principals.cli import main
+
+SHARED = Path(__file__).resolve().parents[2] / "shared/data"
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Run(stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _no_downloads(monkeypatch):
+    def refuse(url, *_):
+        raise OSError(f"tests may not download {url}")
+
+    monkeypatch.setattr("pooch.retrieve", refuse, raising=False)
+
+
+@pytest.fixture
+def real_data(monkeypatch):
+    root = Path(os.environ.get("PRINCIPALS_DATA", SHARED))
+    if not all((root / name).is_dir() for name in ("mnist", "mvtec/bottle", "ped2")):
+        pytest.skip("needs mnist, mvtec/bottle and ped2 in $PRINCIPALS_DATA or ../shared/data")
+    monkeypatch.setenv("PRINCIPALS_DATA", str(root))
+    return root
+
+
+@pytest.fixture(scope="session")
+def whole_model():
+    return principals.fit(rings(120), eps=8 / 255, steps=200)
+
+
+@pytest.fixture(scope="session")
+def local_model():
+    return principals.fit(parts(60), steps=200)
+
+
+@pytest.fixture(scope="session")
+def video_model():
+    return principals.fit([footage(60, seed) for seed in range(5)], fps=10, steps=200)
+
+
+@pytest.fixture(scope="session")
+def ae_model():
+    return principals.fit(rings(120), method="principals", eps=8 / 255, steps=40)
+
+
+@pytest.fixture(scope="session")
+def line(tmp_path_factory, local_model):
+    """A folder with a model of parts, and good and bad images that it has not seen."""
+    folder = tmp_path_factory.mktemp("line")
+    local_model.save(folder / "model.safetensors")
+    write_images(folder / "good", parts(6, seed=1))
+    write_images(folder / "bad", stained(parts(6, seed=2)))
+    return folder

@@ -1,0 +1,77 @@
+"""Small seeded data sets."""
+
+import av
+import numpy as np
+import torch
+from PIL import Image
+
+from principals.runtime import pick_device
+
+DEVICE = pick_device()  # where there is a GPU, the suite runs on it
+
+
+def rings(count, seed=0, size=(16, 16), channels=1):
+    """Whole images: a ring whose place and radius vary, as uint8 (N, H, W, C)."""
+    rng = np.random.default_rng(seed)
+    y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in size), indexing="ij")
+    cy, cx, radius = rng.normal(0, 0.03, (3, count, 1, 1))
+    ring = np.exp(-(((np.hypot(y - cy, x - cx) - 0.6 - radius) / 0.18) ** 2))
+    tint = np.array([1.0, 0.8, 0.6])[:channels]
+    grain = rng.normal(0, 0.01, (count, *size, 1))
+    return (255 * (0.15 + 0.7 * ring[..., None] * tint + grain).clip(0, 1)).astype(np.uint8)
+
+
+def bars(count, seed=0, size=(16, 16), channels=1):
+    """Something else: an upright bar."""
+    rng = np.random.default_rng(seed)
+    offset = np.linspace(-1, 1, size[1]) - rng.uniform(-0.3, 0.3, (count, 1, 1))
+    bar = np.broadcast_to(np.exp(-((offset / 0.35) ** 2))[..., None], (count, *size, channels))
+    return (255 * (0.15 + 0.7 * bar)).astype(np.uint8)
+
+
+def parts(count, seed=0):
+    """Aligned colour parts, 64x96."""
+    return rings(count, seed, (64, 96), 3)
+
+
+def stained(images, top=26, left=60):
+    spoiled = images.copy()
+    spoiled[:, top : top + 12, left : left + 12] = (20, 60, 250)
+    return spoiled
+
+
+def floats(images):
+    return (torch.tensor(images).permute(0, 3, 1, 2) / 255).to(DEVICE)
+
+
+def footage(frames, seed=0, speed=1.0):
+    """Three dark figures crossing a 48x64 yard, as uint8 (N, H, W, 3)."""
+    rng = np.random.default_rng(seed)
+    y, x = np.mgrid[:48, :64]
+    clip = np.tile(0.65 + 0.1 * np.sin(x / 5) * np.cos(y / 7), (frames, 1, 1))
+    for row, pace in zip((10, 24, 38), (0.5, -0.5, 0.5 * speed), strict=True):
+        column = rng.uniform(0, 64) + pace * np.arange(frames)[:, None, None]
+        clip -= 0.5 * np.exp(-((((x - column + 32) % 64 - 32) / 3) ** 2) - ((y - row) / 5) ** 2)
+    clip += rng.normal(0, 0.003, clip.shape)
+    return (255 * clip.clip(0, 1)).astype(np.uint8)[..., None].repeat(3, 3)
+
+
+def write_images(folder, images, suffix=".png"):
+    folder.mkdir(parents=True, exist_ok=True)
+    for at, image in enumerate(images):
+        Image.fromarray(image.squeeze()).save(folder / f"{at}{suffix}")
+    return folder
+
+
+def write_video(path, frames, fps=10, rotation=0, options=None):
+    """Losslessly."""
+    with av.open(str(path), "w", options=options) as file:
+        stream = file.add_stream("png" if path.suffix != ".mkv" else "ffv1", rate=fps)
+        stream.height, stream.width = frames.shape[1:3]
+        stream.pix_fmt = "rgb24" if path.suffix != ".mkv" else "bgr0"
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for frame in frames:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame))))
+        file.mux(stream.encode())
+    return path

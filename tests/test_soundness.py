@@ -1,0 +1,143 @@
+"""A false certificate is the worst possible bug. These try hard to find one."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from made_up import DEVICE, bars, floats, footage, parts, rings, stained
+
+from principals import methods
+from principals.attacks import Box, Setup, attack
+from principals.methods import Spec
+from principals.nn import interval
+from principals.nn.interval import BoundedConv, BoundedNet, Interval, full_precision
+
+
+def within(values, low, high):
+    return bool(((low <= values) & (values <= high)).all())
+
+
+def random_net(seed, channels):
+    torch.manual_seed(seed)
+    layers = [
+        BoundedConv(channels, 6, 3, 1, 1, signed=True, grid=(2, 2)),
+        BoundedConv(6, 5, 2, 1, 1),
+        BoundedConv(5, 2, 3),
+    ]
+    net = BoundedNet(layers).requires_grad_(False)
+    for tensor in net.state_dict().values():
+        tensor.normal_(0, 10 ** float(torch.empty(()).uniform_(-2, 2)))
+    return net.eval().to(DEVICE)
+
+
+def corners_hold(seed):
+    net = random_net(seed, 3)
+    centre = torch.randn(1, 3, 2, 2, device=DEVICE)
+    radius = torch.rand_like(centre) * 10.0 ** -(seed % 8)
+    signs = torch.tensor([*itertools.product((-1.0, 1.0), repeat=12)], device=DEVICE)
+    with full_precision(DEVICE):
+        bounds = net.bounds(Interval(centre - radius, centre + radius))
+        return within(net(centre + signs.view(-1, 3, 2, 2) * radius), *bounds)
+
+
+def rounding_is_covered(seed):
+    """With no radius at all, the bounds must hold the exact value, and any order of summing."""
+    net, x = random_net(seed, 3), torch.randn(16, 3, 2, 2, device=DEVICE)
+    with full_precision(DEVICE):
+        bounds = net.bounds(Interval(x, x))
+        singly = torch.cat([net(row[None]) for row in x])
+        return within(singly, *bounds) and within(net.double()(x.double()), *bounds)
+
+
+def random_scorer(seed):
+    """Every weight and buffer random, at a random size, with the guard sometimes on top."""
+    rng = np.random.default_rng(seed)
+    size = (int(rng.integers(8, 30)), int(rng.integers(8, 30)))
+    kind, channels = ("whole", "local", "video")[seed % 3], int(rng.choice([1, 3]))
+    torch.manual_seed(seed)
+    scorer = methods.build(Spec("certified", "none", kind, channels, size, 4, masked=seed % 2 == 0))
+    for name, tensor in scorer.requires_grad_(False).state_dict().items():
+        tensor.normal_(0, 0.05 if "dead" in name else 0.3)
+        if name.endswith("keep"):
+            tensor.copy_(tensor > -0.3)
+    scorer.guard.offsets += rng.choice([-100, 100])
+    shape = (6, scorer.frontend.frames * int(rng.choice([1, 3])), *rng.integers(5, 70, 2))
+    x = (1.4 * torch.rand(shape) - 0.2).clamp(0, 1)
+    return scorer.eval().to(DEVICE), x.to(DEVICE), float(10 ** rng.uniform(-5, -0.5))
+
+
+def attacks_hold(scorer, x, eps, steps=10):
+    low, high = scorer.bounds(x, eps)
+    box = Box.around(x, eps)
+    tried = [scorer(point) for point in (x, box.low, box.high, box.random())]
+    for side in (False, True):
+        labels = torch.full((len(x),), side, device=DEVICE)
+        tried.append(attack("apgd", scorer, x, labels, Setup(eps, steps, restarts=2)).scores)
+    return within(torch.stack(tried), low, high)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_every_corner_of_a_tiny_box(seed):
+    assert corners_hold(seed)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rounding(seed):
+    assert rounding_is_covered(seed)
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_scorers_on_stored_pixels(seed):
+    assert attacks_hold(*random_scorer(seed))
+
+
+def window(clip):
+    return torch.cat([floats(clip[start : start + 6]) for start in (0, 3, 6)], 1)
+
+
+@pytest.mark.parametrize("eps", [0, 0.5 / 255, 2 / 255, 16 / 255])
+@pytest.mark.parametrize(
+    ("model", "x"),
+    [
+        ("whole_model", floats(np.concatenate([rings(6, 1, (37, 41)), bars(6, 1, (37, 41))]))),
+        ("local_model", floats(np.concatenate([parts(3, 1), stained(parts(3, 2))]))),
+        ("video_model", torch.cat([window(footage(12, 9)), window(footage(12, 9, speed=4))])),
+    ],
+    ids=["whole", "local", "video"],
+)
+def test_trained_models_under_strong_attack(model, x, eps, request):
+    assert attacks_hold(request.getfixturevalue(model).scorer, x, eps, steps=20)
+
+
+def test_a_callers_low_precision_does_not_reach_the_scorer(whole_model):
+    x = floats(rings(20, seed=3))
+    usual = whole_model.scorer(x)
+    with torch.autocast(DEVICE.type, torch.bfloat16):
+        assert torch.equal(whole_model.scorer(x), usual)
+        assert within(usual, *whole_model.scorer.bounds(x, 0))
+
+
+def test_the_radius_is_certified_and_nearly_the_largest(whole_model):
+    images = np.concatenate([rings(3, seed=1), bars(3)])
+    for image, radius in zip(images, whole_model.radius(images), strict=True):
+        for eps, proven in ((radius, True), (radius + 2e-4, False)):
+            (low,), (high,) = whole_model.bounds(image, float(eps))
+            assert (low > whole_model.threshold or high <= whole_model.threshold) == proven
+
+
+def test_these_tests_catch_a_bound_that_is_too_tight(monkeypatch):
+    honest = BoundedConv.bounds
+
+    def broken(layer, x):
+        low, high = honest(layer, x)
+        return Interval(low.lerp(high, 0.35), high.lerp(low, 0.35))
+
+    monkeypatch.setattr(BoundedConv, "bounds", broken)
+    assert not all(map(corners_hold, range(24)))
+    assert not all(attacks_hold(*random_scorer(seed)) for seed in range(36))
+
+
+def test_these_tests_catch_a_bound_that_ignores_rounding(monkeypatch):
+    monkeypatch.setattr(interval, "rounding", lambda terms: 0.0)
+    assert not all(map(rounding_is_covered, range(12)))
