@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from made_up import footage, parts, rings, stained, write_images
+from made_up import footage, parts, rings, stained, write_digits, write_images
 
 import principals
 from principals.cli import main
@@ -78,3 +78,8 @@ def line(tmp_path_factory, local_model):
     write_images(folder / "good", parts(6, seed=1))
     write_images(folder / "bad", stained(parts(6, seed=2)))
     return folder
+
+
+@pytest.fixture
+def digits(tmp_path, monkeypatch):
+    monkeypatch.setenv("PRINCIPALS_DATA", str(write_digits(tmp_path / "data")))

@@ -1,5 +1,7 @@
 """Small seeded data sets."""
 
+import gzip
+
 import av
 import numpy as np
 import torch
@@ -75,3 +77,20 @@ def write_video(path, frames, fps=10, rotation=0, options=None):
             file.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame))))
         file.mux(stream.encode())
     return path
+
+
+def write_digits(root, train=20, test=10):
+    """Ten classes of rings and bars, laid out as MNIST is."""
+    (root / "mnist").mkdir(parents=True)
+    for name, each in (("train", train), ("t10k", test)):
+        kinds = [(rings, bars)[label % 2](each, label + each, (28, 28)) for label in range(10)]
+        images = np.concatenate([np.roll(kind, label, 1) for label, kind in enumerate(kinds)])
+        labels = np.arange(10, dtype=np.uint8).repeat(each)
+        header = np.array([2051, len(images), 28, 28, 2049, len(images)], ">i4").tobytes()
+        files = {
+            "images-idx3": header[:16] + images.tobytes(),
+            "labels-idx1": header[16:] + labels.tobytes(),
+        }
+        for part, content in files.items():
+            (root / f"mnist/{name}-{part}-ubyte.gz").write_bytes(gzip.compress(content))
+    return root

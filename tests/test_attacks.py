@@ -20,7 +20,7 @@ def gain(scorer, name, setup):
 
 @pytest.mark.parametrize("name", ["pgd", "mi-fgsm", "apgd"])
 def test_gradient_attacks_find_the_optimum_against_a_constant_reconstruction(name):
-    mean = X[:6].mean(0)
+    mean = X[:6].mean(0) + 1e-4  # a pixel right on the mean would have no gradient
     low, high = (X - EPS).clamp(0, 1), (X + EPS).clamp(0, 1)
     farthest = torch.maximum((low - mean).square(), (high - mean).square())
     nearest = (mean.clamp(low, high) - mean).square()

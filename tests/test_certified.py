@@ -60,7 +60,7 @@ def test_a_black_frame_in_the_good_folder_is_listed_and_still_flagged():
 def test_ignored_pixels_do_not_count(method):
     mask = np.zeros((64, 96), bool)
     mask[26:38, 60:72] = True
-    model, good = principals.fit(parts(20), method=method, ignore=mask, steps=10), parts(3, seed=1)
+    model, good = principals.fit(parts(20), method=method, ignore=mask, steps=40), parts(3, seed=1)
     assert np.array_equal(model.score(stained(good)), model.score(good))
     assert not np.array_equal(model.score(stained(good, left=10)), model.score(good))
     with pytest.raises(PrincipalsError, match="the mask is 64x96"):
@@ -69,14 +69,17 @@ def test_ignored_pixels_do_not_count(method):
 
 @pytest.mark.parametrize("kind", ["whole", "local"])
 def test_outliers_are_learned_from_and_recorded(kind):
+    odd = rings(28, seed=1)
+    odd[:, :4, :4] = 120
+
     def margin(**extra):
         model = principals.fit(rings(40), kind=kind, steps=60, **extra)
         box = model.scorer.box(
-            torch.tensor(bars(8, 1)).permute(0, 3, 1, 2).to(model.scorer.offset) / 255, 0
+            torch.tensor(odd[20:]).permute(0, 3, 1, 2).to(model.scorer.offset) / 255, 0
         )
         return model.origin.outliers, model.scorer.net_bounds(box).low.mean()
 
-    (none, without), (count, with_them) = margin(), margin(outliers=bars(20))
+    (none, without), (count, with_them) = margin(), margin(outliers=odd[:20])
     assert (none, count) == (0, 20)
     assert with_them > without
 

@@ -114,7 +114,8 @@ def test_puzzle_ae_sees_shuffled_tiles_with_one_blank():
 def test_vq_vae_uses_only_codebook_entries_and_passes_gradients_through():
     net, detector = pieces("vq-vae")
     loss = detector.loss(net, X)
-    z = net.eval().encode(X).detach().requires_grad_()
+    z = net.encode(X).detach().requires_grad_()
+    net.eval()
     quantised = net.latent(z)
     assert 1 < len(quantised.permute(0, 2, 3, 1).flatten(0, 2).unique(dim=0)) <= 8
     assert (torch.autograd.grad(quantised.sum(), z)[0] == 1).all()

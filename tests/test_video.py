@@ -45,12 +45,13 @@ def test_an_endless_stream_is_scored_frame_by_frame(video_model):
     assert (verdicts[-1].frame, verdicts[-1].time, next(taken)) == (39, 3.9, 40)
 
 
-def test_speed_a_frozen_feed_and_a_left_object_are_flagged(video_model):
+@pytest.mark.parametrize("event", ["speed", "frozen feed", "left object"])
+def test_what_is_flagged(event, video_model):
     left = CLIP.copy()
     left[:, 12:22, 20:30] = 255
+    clips = {"speed": footage(30, 20, speed=3), "frozen feed": CLIP[[5] * 30], "left object": left}
     assert video_model.predict(CLIP).mean() < 0.2
-    for clip in (footage(30, seed=20, speed=3), CLIP[[5] * 30], left):
-        assert video_model.predict(clip)[8:].mean() > 0.8
+    assert video_model.predict(clips[event])[8:].mean() > 0.8
 
 
 def test_score_lists_frames_and_intervals(video_model, cli, tmp_path):

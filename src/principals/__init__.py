@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from principals.errors import PrincipalsError
+from principals.version import VERSION
 
 if TYPE_CHECKING:
     from principals import attacks, leaking, nn
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from principals.intervals import Alarms
     from principals.model import Model, Verdict, load
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Alarms",
     "Audit",

@@ -4,7 +4,6 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 
@@ -29,6 +28,7 @@ from principals.nn.frontend import resize
 from principals.options import DEFAULT_EPS, Size, parse_eps, parse_rate, parse_size, show_eps
 from principals.progress import log, track
 from principals.runtime import Device, pick_device
+from principals.version import VERSION
 
 MAX_VALUES = 1 << 26  # training pixels held at once, as float16: 128 MiB
 TRAINING_FPS = 10.0  # faster footage is thinned to about this rate
@@ -116,7 +116,7 @@ def fit(
         reading,
         Calibration(0.0),
         Origin(
-            version("principals"), preset, seed, len(sample.items), known_bad, steps, adversarial
+            VERSION, preset, seed, len(sample.items), known_bad, steps, adversarial
         ),
         torch.tensor(fingerprints(sample.images)),
     )

@@ -291,6 +291,8 @@ def load(path: storage.PathLike, device: Device = "auto") -> Model:
         with torch.random.fork_rng([]):  # building draws weights, which the file then replaces
             scorer = methods.build(parts["spec"])
         scorer.load_state_dict(tensors)
+        if len(parts["reading"].lags) != scorer.frontend.frames:
+            raise ValueError("its window does not fit its network")
         model = Model(scorer, eps=parse_eps(meta["eps"]), seen=seen, **parts)
     scorer.eval().requires_grad_(False).to(pick_device(device))
     return model

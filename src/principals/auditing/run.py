@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +33,7 @@ from principals.options import DEFAULT_EPS, parse_eps
 from principals.progress import log, track
 from principals.runtime import Device
 from principals.storage import PathLike
+from principals.version import VERSION
 
 EOT_DRAWS = 8
 SHORT_QUERIES = 100  # Square's budget on every image; where it wins, it gets the full budget
@@ -100,7 +100,7 @@ def audit(
         log.warning("cannot read %s", failure)
     found.settings.update(steps=steps, restarts=restarts, queries=queries, draws=draws, seed=seed)
     found.settings.update(limit=limit, attacks=names or None, device=str(target.device))
-    found.settings.update(principals=version("principals"), torch=str(torch.__version__))
+    found.settings.update(principals=VERSION, torch=str(torch.__version__))
     return found
 
 

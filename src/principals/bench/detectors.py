@@ -16,7 +16,7 @@ from principals.attacks.objectives import distance
 from principals.auditing import audit
 from principals.bench.cells import Cell, Measure, Result
 from principals.data import named, splits
-from principals.data.reader import Reading, batches, readable
+from principals.data.reader import Reading, batches, readable, stills
 from principals.data.survey import survey
 from principals.errors import PrincipalsError
 from principals.fitting import Sample
@@ -29,7 +29,6 @@ from principals.runtime import seeded
 
 SIZE = (32, 32)
 CODEBOOKS = {"mnist": 4, "fashion-mnist": 8, "cifar10": 256}  # appendix A4
-SHOWN = 4  # of each label, in a picture of reconstructions
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class Task:
 
     train: Tensor
     test: Tensor
+    stored: Tensor | None  # the test images before resizing, for the ten-class sets
     anomalous: Tensor
     eps: float
     video: bool
@@ -54,10 +54,13 @@ def _task(data: str, device: torch.device) -> Task:
     known = _known(data)
     sources = known.train()
     frontend = Frontend(survey(sources).channels, SIZE)
-    tested = list(readable(batches(known.test(balanced=True), Reading(), frontend.convert)))
+    test = known.test(balanced=True)
+    tested = list(readable(batches(test, Reading(), frontend.convert)))
+    small = isinstance(known, named.Classes)
     return Task(
         Sample.read(sources, Reading(), frontend).images.to(device),
         torch.cat([batch.pixels for batch in tested]).clamp(0, 1).contiguous().to(device),
+        torch.cat(list(stills(test, torch.clone))).contiguous().to(device) if small else None,
         torch.cat([batch.labels() for batch in tested]).to(device),
         known.eps,
         sources[0].rate() is not None,
@@ -109,6 +112,9 @@ class Bench:
     def measure(self, measure: Measure, substitute: Scorer | None) -> Result:
         """Take one measure."""
         x, anomalous, scorer = self.task.test, self.task.anomalous, self.module
+        name, _, extra = measure.name.partition("+")
+        if extra == "stored" and self.task.stored is not None:
+            x = self.task.stored
         if measure.images:
             sides = (~anomalous).nonzero()[:, 0], anomalous.nonzero()[:, 0]
             rows = torch.cat(
@@ -124,7 +130,6 @@ class Bench:
             frame_eps=measure.eps,
             substitute=substitute,
         )
-        name, _, extra = measure.name.partition("+")
         if name == "speed":
             return {"speed": _images_per_second(scorer, x)}
         if name == "audit":

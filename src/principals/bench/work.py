@@ -3,7 +3,6 @@
 import platform
 import time
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from principals.bench import classifiers, detectors
 from principals.bench.cells import Cell, Measure, Result
 from principals.errors import PrincipalsError
 from principals.runtime import pick_device
+from principals.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def context(cell: Cell) -> dict[str, Any]:
     """All that decides a cell's result, besides the cell."""
     is_detector = cell.course is None and "/" not in cell.method
     found = (detectors if is_detector else classifiers).context(cell)
-    return {**found, "principals": version("principals")}
+    return {**found, "principals": VERSION}
 
 
 def work(job: Job) -> Answer:

@@ -35,13 +35,16 @@ class Recipe:
     learning_rate: float
     weight_decay: float
     attack_steps: int
+    code_noise: float = 0.0  # of a principal latent space; not in the paper
 
 
 RECIPES = {
-    "paper": Recipe(width=64, batch=128, learning_rate=5e-5, weight_decay=1e-4, attack_steps=5),
-    "quick": Recipe(width=16, batch=64, learning_rate=2e-3, weight_decay=1e-4, attack_steps=2),
+    "paper": Recipe(64, batch=128, learning_rate=5e-5, weight_decay=1e-4, attack_steps=5),
+    "quick": Recipe(
+        24, batch=64, learning_rate=2e-3, weight_decay=1e-4, attack_steps=2, code_noise=0.5
+    ),
 }
-QUICK_STEPS = 600
+QUICK_STEPS = 900
 PAPER_EPOCHS, PAPER_VIDEO_EPOCHS, PAPER_DROPS = 50, 10, (20, 40)
 
 
@@ -86,7 +89,7 @@ def steps(scorer: Reconstruction, spec: Spec, lesson: Lesson) -> Iterator[int]:
     attack_steps = recipe.attack_steps if defence.adversarial and lesson.adversarial else 0
     principal = [layer for layer in scorer.modules() if isinstance(layer, PrincipaLS)]
     for layer in principal:
-        layer.warm_up = lesson.preset == "quick"
+        layer.warm_up, layer.noise = lesson.preset == "quick", recipe.code_noise
     with torch.no_grad():  # the first attack needs components to work with
         scorer.net.train()(images[batches[0]].float())
 

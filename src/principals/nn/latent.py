@@ -77,6 +77,8 @@ class PrincipaLS(nn.Module):
 
     With `k_s=None` there is no Spatial-PCA, and `between` may act on the maps in its place.
     `warm_up` raises the rates to 1/t at step t, so that a short run forgets its first batch.
+    `noise`, as a share of the code's RMS, is added to it in training, so that the decoder learns
+    to do without weak components. Neither is in the paper.
     Set `pace` to scale both rates, as the paper does with its learning rate.
     """
 
@@ -92,13 +94,14 @@ class PrincipaLS(nn.Module):
         eta_v: float = 0.1,
         eta_s: float = 0.001,
         warm_up: bool = True,
+        noise: float = 0.0,
         between: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.vector = RunningPCA(channels, k_v)
         self.spatial = None if k_s is None else RunningPCA(positions, k_s)
         self.between = between or nn.Identity()
-        self.eta_v, self.eta_s, self.warm_up = eta_v, eta_s, warm_up
+        self.eta_v, self.eta_s, self.warm_up, self.noise = eta_v, eta_s, warm_up, noise
         self.register_buffer("steps", torch.zeros(()))
         self.register_buffer("pace", torch.ones(()), persistent=False)
         # Mirrors `steps > 0`, so that the forward pass need not wait for the device.
@@ -122,6 +125,10 @@ class PrincipaLS(nn.Module):
         if self.training:
             self._started = True
             self.steps += 1
+            if self.noise:
+                code = code + self.noise * (code.square().mean() + 1e-12).sqrt() * torch.randn_like(
+                    code
+                )
         return code
 
     def decode(self, code: Tensor, height: int, width: int) -> Tensor:

@@ -1,0 +1,138 @@
+import csv
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+
+from principals.bench import EXPERIMENTS, Plan, Scope, runner
+from principals.bench.cells import Cell, Measure
+from principals.bench.experiments import Entry
+from principals.bench.published import published
+from principals.methods import reconstruction
+
+TINY = Scope(data=["mnist"], classes=["1"], steps=2, epochs=1, images=4)
+
+
+def results(plan):
+    return {cell: plan.store.results(cell) for cell in plan.wanted}
+
+
+def test_every_table_and_figure_is_there():
+    names = {*(f"table{n}" for n in range(1, 19)), *(f"figure{n}" for n in range(3, 10))}
+    names |= {"leak-table4", "leak-table5", *(f"leak-figure{n}" for n in range(5, 10))}
+    assert names <= set(EXPERIMENTS)
+
+
+def test_the_papers_experiments_run_and_share_their_cells(digits, tmp_path, monkeypatch):
+    monkeypatch.setattr("principals.methods.certified.whole.Whole.default_steps", 4)
+    monkeypatch.setattr("principals.methods.approximator.STEPS", 4)
+    names = [n for n in EXPERIMENTS if "leak" not in n and n not in ("table8", "audit")]
+    scope = replace(TINY, defences=["none", "principals", "certified"])
+    plan = Plan(names, scope, tmp_path)
+    assert (
+        len(plan.wanted)
+        < sum(len({e.cell for e in entries}) for entries in plan.entries.values()) / 2
+    )
+    plan.run()
+    assert not any("not run" in path.read_text() for path in plan.write())
+    assert all((tmp_path / f"figure{n}.png").exists() for n in range(3, 10))
+    rows = list(csv.DictReader((tmp_path / "table1.csv").read_text().splitlines()))
+    ours = next(row for row in rows if (row["row"], row["column"]) == ("principals", "pgd"))
+    assert (ours["published"], ours["same_classes"]) == ("0.991", "True")
+
+
+def test_the_supplements_experiments_run(digits, tmp_path, monkeypatch):
+    for name, value in (("RADII", (1,)), ("ADAPTIVE_STEPS", 2), ("BISECTIONS", 2)):
+        monkeypatch.setattr(f"principals.leaking.evaluation.{name}", value)
+    names = ["leak-table5", *(f"leak-figure{n}" for n in range(5, 10))]
+    plan = Plan(names, replace(TINY, defences=["SCE"], images=20), tmp_path)
+    plan.run()
+    assert "alpha_25" in plan.write()[0].read_text()
+    assert all((tmp_path / f"{name}.png").exists() for name in names[1:])
+
+
+def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(
+    digits, tmp_path, monkeypatch, cli
+):
+    scope = replace(TINY, defences=["principals"])
+    assert "not run" in Plan(["table5"], scope, tmp_path).write()[0].read_text()
+    Plan(["table5"], scope, tmp_path).run()
+    assert not Plan(["table5"], scope, tmp_path).remaining()
+    flags = ("--data", "mnist", "--classes", 1, "--steps", 2, "--defence", "principals")
+    run = cli("bench", "table7", *flags, "--out", tmp_path, "--dry-run")
+    assert run.out.startswith("1 cells, 1 to run, 0 to train")
+    for changed in (
+        replace(scope, steps=3),
+        replace(scope, seed=1),
+        replace(scope, preset="paper"),
+    ):
+        assert Plan(["table5"], changed, tmp_path).remaining()
+    monkeypatch.setitem(
+        reconstruction.RECIPES, "quick", replace(reconstruction.RECIPES["quick"], batch=8)
+    )
+    assert Plan(["table5"], scope, tmp_path).remaining()
+
+
+def test_published_figures_match_the_classes_that_ran():
+    def lookup(name, classes, **settings):
+        cells = (Cell(f"mnist:{normal}", defence="principals") for normal in classes)
+        return published([Entry(("mnist", ""), "", c, Measure(name, **settings)) for c in cells])
+
+    assert lookup("pgd", range(10)) == (0.706, True)
+    assert lookup("pgd", (1, 4)) == (pytest.approx((0.991 + 0.724) / 2), True)
+    assert lookup("fgsm", (1, 4)) == (0.812, False)
+    assert lookup("pgd", range(10), steps=50) is None
+
+
+@pytest.fixture
+def cluster(digits, tmp_path):
+    """A scheduler and two workers, each in a folder of its own."""
+    pytest.importorskip("distributed")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    address, processes = f"tcp://127.0.0.1:{port}", []
+    worker = ["worker", address, "--nthreads", "1", "--no-nanny"]
+    for at, role in enumerate([["scheduler", "--port", str(port)], worker, worker]):
+        (folder := tmp_path / f"node{at}").mkdir()
+        command = [sys.executable, "-m", "dask", *role, *local]
+        processes.append(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL))
+    yield address, processes[1:]
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+def test_a_cluster_gives_the_serial_results_whoever_is_killed(cluster, tmp_path, monkeypatch):
+    (address, workers), out = cluster, tmp_path / "spread"
+    scope = replace(TINY, classes=["1", "2", "3"], steps=10)
+    flags = ["--data", "mnist", "--classes", "1,2,3", "--steps", "10", "--device", "cpu"]
+    command = [sys.executable, "-m", "principals", "bench", "table5", *flags]
+    with subprocess.Popen([*command, "--out", out, "--scheduler", address]) as client:
+        deadline = time.monotonic() + 120
+        while not list(out.glob("cells/[!.]*.json")) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        client.kill()
+    finished = {path: path.read_bytes() for path in out.glob("cells/[!.]*.json")}
+    assert 0 < len(finished) < 12
+
+    add = runner.Store.add
+
+    def add_then_kill(store, answer):
+        add(store, answer)
+        if workers[0].poll() is None:
+            os.kill(workers[0].pid, signal.SIGKILL)
+
+    monkeypatch.setattr(runner.Store, "add", add_then_kill)
+    spread, serial = (Plan(["table5"], scope, folder) for folder in (out, tmp_path / "serial"))
+    spread.run("cpu", scheduler=address)
+    serial.run("cpu")
+    assert all(results(serial).values())
+    assert results(spread) == results(serial)
+    assert all(path.read_bytes() == content for path, content in finished.items())
