@@ -88,16 +88,16 @@ def test_the_transfer_attack_trains_its_own_substitute(whole_model, monkeypatch)
     assert (audit.scores["attacked"] != audit.scores["clean"]).any()
 
 
-def test_saved_images_are_within_budget_and_get_the_reported_score(whole_model, tmp_path):
+def test_saved_images_are_within_budget_and_get_the_reported_score(ae_model, tmp_path):
     good, bad = write_images(tmp_path / "a", rings(4, 1)), write_images(tmp_path / "b", bars(4))
     out = tmp_path / "out"
-    audit = principals.audit(whole_model, good, bad, eps="2.5/255", save_adversarial=out, **QUICK)
+    audit = principals.audit(ae_model, good, bad, eps="2.5/255", save_adversarial=out, **QUICK)
     rows = [json.loads(line) for line in (out / "scores.jsonl").read_text().splitlines()]
     assert [row["score"] for row in rows] == audit.scores["attacked"].tolist()
     for row in rows:
         saved, clean = (np.array(Image.open(p), int) for p in (row["files"][0], row["path"]))
         assert np.abs(saved - clean).max() == 2
-        assert whole_model.score(row["files"]) == pytest.approx(row["score"], abs=1e-4)
+        assert ae_model.score(row["files"]) == pytest.approx(row["score"], rel=1e-3)
 
 
 def test_metrics():

@@ -50,7 +50,7 @@ def test_a_mismatch_writes_nothing(ae_model, tmp_path, monkeypatch):
         proto = trace(*arguments)
         for node in proto.graph.node:
             for attribute in node.attribute:
-                if attribute.name == "antialias":
+                if attribute.name in ("antialias", "exclude_outside"):
                     attribute.i = 0
         return proto
 

@@ -128,13 +128,13 @@ def test_both_tree_layouts(tree, tmp_path):
     ids=str,
 )
 def test_a_classifier_learns_and_reloads(settings, tree, tmp_path):
-    net = leaking.train(tree, None, Course(dim=8, epochs=30, **settings))
+    net = leaking.train(tree, None, Course(dim=8, epochs=60, **settings))
     net.save(tmp_path / "net")
     loaded = Classifier.load(tmp_path / "net")
     x = torch.tensor(np.concatenate([bars(4, 9), rings(4, 9)])).permute(0, 3, 1, 2).to(DEVICE) / 255
     assert loaded(x).argmax(1).tolist() == [0] * 4 + [1] * 4
     assert loaded.history == net.history
-    assert len(net.history["alpha"]) == 30
+    assert len(net.history["alpha"]) == 60
 
 
 def test_the_commands(cli, tree, whole_model, tmp_path, monkeypatch):

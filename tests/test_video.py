@@ -17,8 +17,9 @@ def test_a_window_is_causal_and_starts_on_the_first_frame(video_model):
     scores = video_model.score(CLIP)
     for frame, past in ((2, (0, 0)), (5, (0, 2)), (20, (14, 17))):
         window = floats(CLIP[[*past, frame]]).reshape(1, 9, 48, 64)
-        assert video_model.scorer(window).item() == pytest.approx(scores[frame], abs=1e-4)
-    assert not video_model.predict(CLIP)[0]
+        scorer = video_model.scorer if frame > 5 else video_model.scorer.opening()
+        assert scorer(window).item() == pytest.approx(scores[frame], abs=1e-4)
+    assert not video_model.predict(CLIP)[:6].any()
 
 
 def test_files_frames_rotation_and_streams_score_alike(video_model, tmp_path):

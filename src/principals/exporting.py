@@ -83,6 +83,8 @@ def _trace(graph: _Graph, names: list[str]) -> Any:
             verbose=False,
         )
     assert program is not None
+    require("onnxscript.optimizer", "onnx").fold_constants(program.model)
+    require("onnxscript.optimizer", "onnx").remove_unused_nodes(program.model)
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with paths of the exporting machine

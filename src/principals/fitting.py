@@ -59,7 +59,7 @@ def fit(
 ) -> Model:
     """Learn what is normal from good images or video, and set a threshold on a held-out part.
 
-    `method` is `certified`, or `ae` if a `defence` is named. docs/reference.md has the rest.
+    `method` is `certified`, or `ae` if a `defence` is named. `principals fit --help` has the rest.
     """
     method, defence = _resolve(method, defence)
     known = named.parse(data)
@@ -104,7 +104,7 @@ def fit(
         preset,
         steps,
         adversarial,
-        sample.starts(_stride(reading)).to(where),
+        sample.starts(_stride(reading)).to(where) if kind == "video" else None,
         keep,
         None if bad is None else bad.images.to(where),
     )
@@ -115,9 +115,7 @@ def fit(
         eps,
         reading,
         Calibration(0.0),
-        Origin(
-            VERSION, preset, seed, len(sample.items), known_bad, steps, adversarial
-        ),
+        Origin(VERSION, preset, seed, len(sample.items), known_bad, steps, adversarial),
         torch.tensor(fingerprints(sample.images)),
     )
     found = model.set_threshold(held_out, rate, seen=set())

@@ -209,7 +209,7 @@ class Model:
         return [*(replace(verdict, threshold=self.threshold) for verdict in good), *failures]
 
     def scorer_for(self, batch: Batch) -> Scorer:
-        """`scorer`, or its variant for the first frame of a clip."""
+        """`scorer`, or its variant for the opening frames of a clip."""
         return self.scorer.opening() if batch.opening else self.scorer
 
     def describe(self) -> dict[str, Any]:

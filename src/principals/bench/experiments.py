@@ -225,8 +225,8 @@ def figure9(scope: Scope) -> Iterator[Entry]:
 def headline(scope: Scope) -> Iterator[Entry]:
     columns = _named("clean")
     for name, where in (("pgd+stored", "stored"), ("pgd", "32x32")):
-        columns[f"PGD-5, {where}"] = Measure(name)
-        columns[f"PGD-50, {where}"] = Measure(name, 50, random_start=True)
+        columns[f"PGD-5, {where}"] = Measure(name, images=scope.images)
+        columns[f"PGD-50, {where}"] = Measure(name, 50, random_start=True, images=scope.images)
     return _grid(scope, CLASS_SETS[:2], CORE, columns)
 
 

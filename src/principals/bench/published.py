@@ -40,7 +40,7 @@ def published(entries: Sequence[Entry]) -> Published | None:
         variant = first.column if measure.name == "attacks" else first.row[1]
         values = _rows().get((data, "classifier", variant, first.field))
         return Published(values["mean"], True) if values else None
-    if measure != Measure(measure.name):  # not the paper's setting
+    if measure != Measure(measure.name, images=measure.images):  # not the paper's setting
         return None
     name = f"{measure.name} fpr95" if first.field == "fpr95" else measure.name
     values = _rows().get((data, cell.method, cell.variant, name), {})

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -38,6 +39,10 @@ class Reading:
             raise PrincipalsError("the frame rate must lie between 0.01 and 1000")
         if not self.lags or not all(0 <= lag <= 1000 for lag in self.lags):
             raise PrincipalsError("a window's lags must lie between 0 and 1000 seconds")
+
+    def opens(self, item: "Item") -> bool:
+        """Whether a frame is so early in its clip that its window reaches back past the start."""
+        return item.time is not None and item.time < max(self.lags) - 1e-6
 
     @classmethod
     def from_json(cls, text: str) -> "Reading":
@@ -75,7 +80,7 @@ class Batch(NamedTuple):
 
     pixels: Tensor
     items: list[Item]
-    opening: bool  # the first frame of a clip, alone
+    opening: bool  # see Reading.opens
 
     def labels(self) -> Tensor:
         """Which rows are anomalous."""
@@ -136,7 +141,7 @@ def batches(
         except PrincipalsError as error:
             yield Failure(source.name, str(error))
             continue
-        window = _Window(reading.lags, None if source.only is None else {*source.only})
+        window = _Window(reading, None if source.only is None else {*source.only})
         limit = 0 if isinstance(source, Stream) else scale  # a live feed must not wait for a batch
         for group in _groups(loaded(source, needed), reading, limit):
             if isinstance(group, Failure):
@@ -214,29 +219,26 @@ def _alike(a: Tensor, b: Tensor) -> bool:
 class _Window:
     """Stacks each frame on earlier ones. The first frame stands in for any before it."""
 
-    def __init__(self, lags: tuple[float, ...], wanted: set[int] | None) -> None:
-        self.lags, self.wanted = lags, wanted
+    def __init__(self, reading: Reading, wanted: set[int] | None) -> None:
+        self.reading, self.wanted = reading, wanted
         self.past: deque[tuple[float, Tensor]] = deque()
 
     def batches(self, frames: Tensor, items: list[Item]) -> Iterator[Batch]:
-        parts, kept = [], []
+        """The windows that end on the next frames of the clip."""
+        windows = []
         for frame, item in zip(frames, items, strict=True):
             if self.past and frame.shape != self.past[0][1].shape:
                 raise PrincipalsError(f"{item.path}: its size differs from the frame before it")
-            opening, now = not self.past, item.time or 0.0
+            now = item.time or 0.0
             self.past.append((now, frame))
-            while len(self.past) > 1 and self.past[1][0] <= now - max(self.lags):
+            while len(self.past) > 1 and self.past[1][0] <= now - max(self.reading.lags):
                 self.past.popleft()
-            if self.wanted is not None and item.position not in self.wanted:
-                continue
-            window = [self._nearest(now - lag) for lag in self.lags]
-            if opening:
-                yield Batch(torch.cat(window)[None], [item], True)
-            else:
-                parts += window
-                kept.append(item)
-        if kept:
-            yield Batch(torch.cat(parts).view(len(kept), -1, *frames.shape[2:]), kept, False)
+            if self.wanted is None or item.position in self.wanted:
+                windows.append((item, [self._nearest(now - lag) for lag in self.reading.lags]))
+        for opening, group in groupby(windows, lambda window: self.reading.opens(window[0])):
+            kept, parts = zip(*group, strict=True)
+            pixels = torch.cat([frame for part in parts for frame in part])
+            yield Batch(pixels.unflatten(0, (len(kept), -1)), list(kept), opening)
 
     def _nearest(self, time: float) -> Tensor:
         return min(self.past, key=lambda seen: round(abs(seen[0] - time), 6))[1]

@@ -30,7 +30,7 @@ class Scorer(nn.Module, ABC):
         return resize(self.heat(x), (x.shape[2], x.shape[3]))[:, 0]
 
     def opening(self) -> "Scorer":
-        """The scorer for a clip's first frame, whose window has no history in it."""
+        """The scorer for the opening frames of a clip, whose windows lack history."""
         return self
 
 

@@ -66,7 +66,7 @@ def _views(audit: Audit, example: Example) -> dict[str, str]:
     if isinstance(scorer, Reconstruction):
         views["reconstruction"] = pictures.to_image(scorer.net(scorer.frontend(pair))[1])
     if isinstance(scorer, Scorer):
-        scorer = scorer.opening() if example.item.frame == 0 else scorer
+        scorer = scorer.opening() if target.reading.opens(example.item) else scorer
         usual = float(np.median(audit.scores["clean"]))
         scale = scorer.heat_range(usual if audit.threshold is None else audit.threshold)
         for name, heat in zip(("clean", "attacked"), scorer.heatmap(pair), strict=True):

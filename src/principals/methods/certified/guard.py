@@ -101,7 +101,7 @@ class Guard(nn.Module):
         too_low = self.offsets[0] - self.slopes[0].abs() * falling
         too_high = self.offsets[1] + self.slopes[1].abs() * rising
         lines = torch.maximum(too_low, too_high)
-        # A clip's first frame stands in for its own history, so it would always look frozen.
+        # A clip's first frame stands in for missing history, so its opening would look frozen.
         return (lines[:, :-1] if opening and self.moves else lines).amax(1)
 
     def choose_prototypes(self, images: Tensor) -> None:
@@ -116,6 +116,9 @@ class Guard(nn.Module):
         highest of them a margin beyond it. Fewer `independent` pictures get a wider margin.
         """
         low, high = _extremes(seen.low)[0], _extremes(seen.high)[1]
+        low[self.channels + 3 :] = seen.low[:, self.channels + 3 :].amin(
+            0
+        )  # a quiet spell is normal
         spread = torch.maximum(*(most - least for least, most in map(_extremes, seen)))
         margin = spread * max(0.25, 3 / math.sqrt(independent))
         above, below = margin + 0.03 + 0.05 * high, torch.minimum(margin + 0.1 * low, low / 2)

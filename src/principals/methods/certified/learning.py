@@ -57,7 +57,8 @@ def train(scorer: Certified, spec: Spec, lesson: Lesson) -> None:
 
 def _set_guard(recipe: Recipe) -> None:
     scorer, lesson = recipe.scorer, recipe.lesson
-    rows = torch.tensor(evenly(len(lesson.images), _GUARD_PICTURES), device=lesson.images.device)
+    rows = recipe.typical_rows()
+    rows = rows[evenly(len(rows), _GUARD_PICTURES)]
     # Few enough that most pictures are not prototypes, and so show the usual distance to one.
     chosen = rows[evenly(len(rows), min(len(scorer.guard.prototypes), len(rows) // 4 + 1))]
     scorer.guard.choose_prototypes(recipe.inputs(chosen)[:, -scorer.frontend.channels :])

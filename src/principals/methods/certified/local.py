@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from principals.data.splits import evenly
 from principals.methods.certified.drawing import (
     around,
     blur,
@@ -25,11 +26,7 @@ DEFECTS = 4  # in each tile
 BATCH_PIXELS = 8 * TILE**2
 ALIGNED = 0.9  # the share of variance that the mean image explains in aligned data
 TEXTURE = 0.15  # and in a texture, which has no layout
-VISIBLE = 0.025
-WHITE = 0.5
-MIX = 0.6
-JIT = 1.0
-SMALL = 0.06
+VISIBLE = 0.025  # the least change, beyond eps, that counts as a defect
 
 
 def _tint(x: Tensor, strength: float) -> Tensor:
@@ -72,8 +69,8 @@ FILLINGS: tuple[Callable[[Tensor], Tensor], ...] = (
 
 def outline(x: Tensor) -> Tensor:
     """A soft mask: a ragged blob, or a long thin scratch."""
-    radius = log_uniform(x, SMALL, 0.3)
-    stretch = torch.where(uniform(x) < 0.5, log_uniform(x, 1, 3), 1)
+    radius = log_uniform(x, 0.07, 0.3)
+    stretch = torch.where(uniform(x) < 0.5, log_uniform(x, 1, 4), 1)
     shape = stroke(x, radius * stretch, (radius / stretch).clamp(min=0.015), 0.9)
     return ((shape + 0.35 * field(x, 16)) * log_uniform(x, 1.3, 12)).clamp(0, 1)
 
@@ -82,9 +79,9 @@ class Local(PatchRecipe):
     """Three strided convolutions and one more; each logit sees 38 pixels across."""
 
     side, max_side = 128, 1024
-    default_steps, learning_rate = 3500, 8e-3
+    default_steps, learning_rate = 2000, 8e-3
     stride, coverage = 8, 0.25
-    normal_weight, hard_weight = 3.0, 0.7
+    normal_weight, hard_weight = 3.0, 0.5
     aligned = texture = False
 
     @classmethod
@@ -97,12 +94,12 @@ class Local(PatchRecipe):
                 BoundedConv(wide, 2 * wide, 4, 2, 1, grid=quarter),
                 BoundedConv(2 * wide, 3 * wide, 4, 2, 1, grid=eighth),
                 BoundedConv(3 * wide, 3 * wide, 3, 1, 1),
-                BoundedConv(3 * wide, 1, 1),
+                BoundedConv(3 * wide, 1, 1, grid=eighth),
             ]
         )
 
     def prepare(self) -> Loss:
-        x = self.inputs(torch.arange(min(len(self.lesson.images), 256)))
+        x = self._sample()
         features = self.scorer.features
         variance, mean = torch.var_mean(x, 0, correction=0, keepdim=True)
         explained = 1 - variance.mean() / (x.var((0, 2, 3)).mean() + 1e-9) * len(x) / (len(x) - 1)
@@ -110,12 +107,28 @@ class Local(PatchRecipe):
         if self.aligned:
             # Aligned parts: look at what departs from the mean, most closely where little does.
             spread = blur(variance.mean(1, keepdim=True).sqrt(), 2)
-            gain = 1 / (spread + WHITE * spread.mean() + 1e-3)
+            gain = 1 / (spread + 0.3 * spread.mean() + 1e-3)
             features.usual.copy_(mean)
             features.gain.copy_(gain / gain.mean())
         else:
             features.usual.copy_(self.scorer.frontend.blank(mean.mean((2, 3), keepdim=True)))
         return self.patch_loss(BATCH_PIXELS)
+
+    def radius(self) -> float:
+        return self.lesson.eps + min(0.3 * self.lesson.eps, 0.5 / 255)
+
+    def finish(self) -> None:
+        """On aligned parts, level the logits, or the restless places would hide the quiet ones."""
+        scorer, place = self.scorer, self.scorer.net.layers()[-1].place
+        if self.aligned and place is not None:
+            boxes = (scorer.box(x, self.lesson.eps) for x in self._sample().split(16))
+            level = torch.cat([scorer.logit_bounds(box).high for box in boxes]).quantile(0.95, 0)
+            place.copy_((level.max() - level).view(place.shape))
+            scorer.usual_energy.copy_(scorer.energy(self._sample()).mean())
+
+    def _sample(self) -> Tensor:
+        rows = self.typical_rows()
+        return self.inputs(rows[evenly(len(rows), 256)])
 
     def spoil(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
         good = self._good(count)
@@ -127,7 +140,7 @@ class Local(PatchRecipe):
         """Training images, varied as far as their kind allows, so that none is memorised."""
         x, other = (self.lesson.images[self.draw(count)].float() for _ in range(2))
         if self.aligned:
-            x = warp(x.lerp(other, around(x, MIX)), around(x, 0.03 * JIT), 0.01 * JIT, 0.01 * JIT)
+            x = warp(x.lerp(other, around(x, 0.6)), around(x, 0.03), 0.01, 0.01)
         elif self.texture:
             x = warp(x, around(x, 0.1), 0.1, 0.5, mirror=True, padding="reflection")
         else:

@@ -48,6 +48,10 @@ class Recipe(ABC):
         """The radius to train at."""
         return self.lesson.eps
 
+    def typical_rows(self) -> Tensor:
+        """The training pictures that show the guard what is usual."""
+        return torch.arange(len(self.lesson.images), device=self.lesson.images.device)
+
     def inputs(self, rows: Tensor) -> Tensor:
         """The scorer's input for some training pictures."""
         return self.scorer.frontend.blank(self.lesson.images[rows].float())

@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 from principals.methods.certified.guard import Guard
 from principals.nn import Frontend
+from principals.nn.frontend import resize
 from principals.nn.interval import BoundedNet, Interval, full_precision
 from principals.nn.scorer import BoundedScorer
 
 TOP_PATCHES = 3
+VIDEO_SMOOTHING = 4  # passes of a 3x3 mean
 COMPONENTS = 16  # of the principal subspace that explains whole-image scores
 HEAT_SPAN = 4.0  # logits from the threshold to either end of the colour scale
 
@@ -49,6 +51,7 @@ class Certified(BoundedScorer):
     """The network gives each patch a logit, or the whole image one; the top few are averaged."""
 
     offset: Tensor
+    usual_energy: Tensor  # zero unless the pictures are of aligned parts
     basis: Tensor | None
 
     def __init__(self, frontend: Frontend, net: BoundedNet, whole: bool) -> None:
@@ -56,10 +59,13 @@ class Certified(BoundedScorer):
         shape = (frontend.channels, frontend.size, frontend.frames)
         self.frontend, self.net = frontend, net
         self.features, self.guard = Features(*shape), Guard(*shape)
-        self.smoothing = 2 if frontend.frames > 1 else 0  # a moving object spans many patches
+        self.smoothing = (
+            VIDEO_SMOOTHING if frontend.frames > 1 else 0
+        )  # a moving object spans many patches
         self.is_opening = False
         # Added last, where it needs no rounding margin: scores that provably tie then still do.
         self.register_buffer("offset", torch.zeros(()))
+        self.register_buffer("usual_energy", torch.zeros(()))
         pixels = frontend.channels * math.prod(frontend.size)
         self.register_buffer("basis", torch.zeros(pixels, COMPONENTS) if whole else None)
 
@@ -112,20 +118,31 @@ class Certified(BoundedScorer):
         """In the score's own units. A picture that the guard flags is hot all over."""
         with full_precision(x.device):
             x = self.frontend(x)
-            guard = self.guard(x, self.is_opening)[:, None, None, None]
-            logits = self.logits(x)
+            logits, guard = self.logits(x), self.guard(x, self.is_opening).view(-1, 1, 1, 1)
             heat = logits + self.offset
             heat = torch.where(
                 guard > self.pool(logits).view(-1, 1, 1, 1), heat.maximum(guard), heat
             )
-            if self.basis is None:
+            if self.frontend.frames > 1:
                 return heat
-            # One logit has no place, so shade it by what the principal subspace cannot explain.
-            rows = (x - self.features.usual).flatten(1)
-            residual = (rows - rows @ self.basis @ self.basis.T).unflatten(1, x.shape[1:])
-            energy = F.avg_pool2d(residual.square().mean(1, keepdim=True), 3, 1, 1)
-            share = energy / (energy.amax((2, 3), keepdim=True) + 1e-6)
-            return heat - 2 * HEAT_SPAN * (1 - share)
+            energy = self.energy(x)
+            if self.basis is not None:  # one logit has no place: put it where the energy is
+                return heat - 2 * HEAT_SPAN * (1 - energy / (energy.amax((2, 3), True) + 1e-6))
+            # Logits are coarse, so dim them where an aligned part looks just as it usually does.
+            dimming = self.usual_energy / (self.usual_energy + energy + 1e-12)
+            return resize(heat, (energy.shape[2], energy.shape[3])) - HEAT_SPAN * dimming
+
+    def energy(self, x: Tensor) -> Tensor:
+        """A smooth map of what the usual picture, and any principal subspace, cannot explain."""
+        residual = self.features(x, x)
+        if self.basis is not None:
+            residual = residual - (residual.flatten(1) @ self.basis @ self.basis.T).unflatten(
+                1, x.shape[1:]
+            )
+        cells = F.avg_pool2d(
+            residual.square().mean(1, keepdim=True), 4 if self.basis is None else 1
+        )
+        return F.avg_pool2d(cells, 3, 1, 1, count_include_pad=False)
 
     def heat_range(self, threshold: float) -> tuple[float, float]:
         return threshold - HEAT_SPAN, threshold + HEAT_SPAN

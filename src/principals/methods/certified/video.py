@@ -13,12 +13,7 @@ LAGS = (6, 3, 0)  # training frames, about a tenth of a second each, back to eac
 SPEED_UP = (1.6, 2.8)
 BATCH_PIXELS = 8 * 120 * 180
 NOISE = 0.02  # of a camera and its codec, against the background
-VISIBLE = 0.06
-EARLY = 6
-GRID = 1
-OBJ = 0.1
-ZONE = 2
-CON = (0.6, 1.2)
+VISIBLE = 0.06  # the least change that counts as motion
 
 
 def windows(
@@ -39,7 +34,7 @@ class Video(PatchRecipe):
     """Two strided convolutions and two more; logits are smoothed over an object's extent."""
 
     side, max_side = 147, 512  # 120x180 for a 2:3 picture
-    default_steps, learning_rate = 4000, 6e-3
+    default_steps, learning_rate = 2000, 6e-3
     frames = len(LAGS)
     stride, coverage = 4, 0.25
     normal_weight, hard_weight = 3.0, 0.5
@@ -50,19 +45,18 @@ class Video(PatchRecipe):
         return BoundedNet(
             [
                 BoundedConv((2 * cls.frames - 1) * spec.channels, wide, 4, 2, 1, signed=True),
-                BoundedConv(
-                    wide,
-                    2 * wide,
-                    4,
-                    2,
-                    1,
-                    grid=(spec.size[0] // 4, spec.size[1] // 4) if GRID else None,
-                ),
+                BoundedConv(wide, 2 * wide, 4, 2, 1),
                 BoundedConv(2 * wide, 2 * wide, 3, 1, 1),
                 BoundedConv(2 * wide, 2 * wide, 3, 1, 1),
                 BoundedConv(2 * wide, 1, 1),
             ]
         )
+
+    def typical_rows(self) -> Tensor:
+        rows = super().typical_rows()
+        assert self.lesson.starts is not None
+        whole = rows[rows - self.lesson.starts >= LAGS[0]]
+        return whole if len(whole) else rows
 
     def inputs(self, rows: Tensor) -> Tensor:
         return self.scorer.frontend.blank(windows(self.lesson, rows))
@@ -72,20 +66,20 @@ class Video(PatchRecipe):
         frames = self.lesson.images[self.draw(255)].float().cpu()
         features.usual.copy_(frames.median(0).values)
         features.usual.copy_(self.scorer.frontend.blank(features.usual))
-        features.dead_zone.copy_(torch.tensor([eps + NOISE, ZONE * eps]))
+        features.dead_zone.copy_(torch.tensor([eps + NOISE, 2 * eps]))
         return self.patch_loss(BATCH_PIXELS)
 
     def spoil(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
         lesson, rows = self.lesson, self.draw(count)
         assert lesson.starts is not None
         background = self.scorer.features.usual.repeat(1, self.frames, 1, 1)
-        history = torch.randint_like(rows[:, None], 1, EARLY * LAGS[0])  # some are a clip's start
+        history = torch.randint_like(rows[:, None], 1, 12 * LAGS[0])  # some are a clip's start
         good = windows(lesson, rows, 1, history)
         fast = windows(lesson, rows, uniform(good, *SPEED_UP).view(-1, 1), history)
         # Crowds and paler clothes are normal: add another moment's foreground, and vary contrast.
         other = windows(lesson, self.draw(count), 1, history)
         passer_by = self._foreground(other - background) & (uniform(good) < 0.7)
-        contrast = log_uniform(good, *CON)
+        contrast = log_uniform(good, 0.6, 1.2)
         good, fast = (
             background.lerp(torch.where(passer_by, other, x), contrast).clamp(0, 1)
             for x in (good, fast)
@@ -111,7 +105,7 @@ class Video(PatchRecipe):
         """Put a still blob in some windows, and say where it shows."""
         channels, radius = self.scorer.features.channels, log_uniform(x, 0.05, 0.25)
         shape = stroke(x, radius * uniform(x, 1, 1.6), radius, 0.9) + 0.3 * field(x, 16)
-        inside = (shape > 0) & (uniform(x) < OBJ)
+        inside = (shape > 0) & (uniform(x) < 0.15)
         look = (
             uniform(x, -0.2, 1.2) + 0.1 * normal(x, channels) + uniform(x, 0, 0.15) * field(x, 24)
         )

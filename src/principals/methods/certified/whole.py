@@ -83,20 +83,6 @@ def erase(x: Tensor) -> Tensor:
     return x.lerp(x.amin((2, 3), keepdim=True).expand_as(x), (3 * hole).clamp(0, 1))
 
 
-def stretch(x: Tensor) -> Tensor:
-    much, little, across = uniform(x, 0.3, 0.8).exp(), around(x, 0.1).exp(), uniform(x) < 0.6
-    scale = torch.where(across, much, little), torch.where(across, little, much)
-    return warp(x, around(x, 0.1), scale, 0.05, bend=0.04)
-
-
-def shade(x: Tensor) -> Tensor:
-    return x * (1 + 0.45 * field(x, 4, x.shape[1]))
-
-
-def mottle(x: Tensor) -> Tensor:
-    return x * (1 + uniform(x, 0.25, 0.6) * field(x, 14))
-
-
 def relight(x: Tensor) -> Tensor:
     mean = x.mean((2, 3), keepdim=True)
     light = 0.12 * normal(x) + 0.05 * normal(x, x.shape[1])
@@ -127,9 +113,14 @@ def clouds(x: Tensor) -> Tensor:
     return 0.47 + uniform(x, 0.1, 1.3) * noise
 
 
+def sharpen(x: Tensor, most: float) -> Tensor:
+    """Warping blurs. Without this, a network learns that whatever is sharp is normal."""
+    return x + uniform(x, 0, most) * (x - blur(x, 0.8))
+
+
 SPOILERS: tuple[Callable[[Tensor], Tensor], ...] = (
-    *(turn, quarter_turn, bend, blend, splice, shift, shrink, stretch, scribble, erase),
-    *(shade, mottle, relight, recolour, recolour, invert, defocus, clouds),
+    *(turn, bend, splice, scribble, recolour) * 2,
+    *(quarter_turn, blend, shift, shrink, erase, relight, invert, defocus, clouds),
 )
 
 
@@ -137,7 +128,7 @@ class Whole(Recipe):
     """Two strided convolutions and two dense layers."""
 
     side, max_side = 32, 128
-    default_steps, learning_rate = 3000, 6e-3
+    default_steps, learning_rate = 2500, 6e-3
 
     @classmethod
     def network(cls, spec: Spec) -> BoundedNet:
@@ -165,9 +156,12 @@ class Whole(Recipe):
         chunks = max(2, self.steps // 2 // kinds)
         # A chunk has every kind, in turn, so that a row's number says which kind it is.
         bad = self.bank(
-            lambda _: torch.stack([s(self._good()) for s in spoilers], 1).flatten(0, 1), chunks
+            lambda _: torch.stack([sharpen(s(self._good()), 2.5) for s in spoilers], 1).flatten(
+                0, 1
+            ),
+            chunks,
         )
-        good = self.bank(lambda _: self._good(), max(2, self.steps // 4))
+        good = self.bank(lambda _: sharpen(self._good(), 0.9), max(2, self.steps // 4))
 
         def loss(radius: Tensor) -> Tensor:
             rows = self.draw(BATCH, bad)

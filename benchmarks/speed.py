@@ -1,0 +1,285 @@
+"""Times the library and each baseline side by side, and writes the table in the docs.
+
+    python benchmarks/speed.py [GROUP...] [--device cuda] [--anomalib PYTHON] [--out FILE]
+
+Contestants take turns, after a warm-up; a figure is the median, with the fastest and slowest run.
+The `parts` and `files` groups need mvtec:bottle and ped2 in $PRINCIPALS_DATA; `pca` needs cifar10.
+`--anomalib` is the interpreter of an environment that has anomalib.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from literal import Literal, training_step
+from PIL import Image
+
+import principals
+from principals import methods
+from principals.attacks import Setup, attack
+from principals.data import named
+from principals.data.classes import read_classes
+from principals.methods import Lesson, Spec, reconstruction
+from principals.runtime import pick_device
+
+HERE = Path(__file__).resolve().parent
+EPS = 8 / 255
+PAPER_STEPS = 50 * 47  # 50 epochs of 6,000 images
+FAST_MFLOP = 140  # for each image, in the full-width model's fast path
+
+
+class Race:
+    def __init__(self, device, anomalib):
+        self.device, self.anomalib, self.rows = device, anomalib, []
+        self.gpu = device.type == "cuda"
+
+    def time(self, *contestants, runs=7, warm=1):
+        """The seconds of each run, for each contestant."""
+        seconds = [[] for _ in contestants]
+        for _ in range(warm + runs):
+            for contestant, own in zip(contestants, seconds, strict=True):
+                start = time.perf_counter()
+                contestant()
+                if self.gpu:
+                    torch.cuda.synchronize()
+                own.append(time.perf_counter() - start)
+        return [own[warm:] for own in seconds]
+
+    def add(self, work, ours, baseline, theirs, note=""):
+        def shown(seconds):
+            scale, unit = (1, "s") if median(seconds) >= 1 else (1000, "ms")
+            low, middle, high = (scale * pick(seconds) for pick in (min, median, max))
+            return f"{middle:.4g} {unit}" + (f" ({low:.4g}-{high:.4g})" if len(seconds) > 1 else "")
+
+        ratio = f"{median(theirs) / median(ours):.2f}"
+        self.rows.append(
+            f"| {work} | {shown(ours)} | {baseline} | {shown(theirs)} | {ratio} | {note} |"
+        )
+        print(self.rows[-1], file=sys.stderr)
+
+    def full_width(self, defence, x):
+        spec = Spec("ae", defence, "whole", x.shape[1], (32, 32), 64)
+        return methods.train(spec, Lesson(x, EPS, "paper", steps=1, adversarial=False), 0)
+
+    def noise(self, count, channels=3):
+        return torch.rand(count, channels, 32, 32, device=self.device)
+
+
+@torch.no_grad()
+def scoring(race):
+    x = race.noise(8192 if race.gpu else 128)
+    fast, plain = (race.full_width(defence, x[:128]) for defence in ("principals", "none"))
+    literal, side = Literal.like(fast), 8192 if race.gpu else 2048
+    square = torch.rand(side, side, device=race.device)
+    ours, theirs, undefended, peak = race.time(
+        lambda: fast(x), lambda: literal(x), lambda: plain(x), lambda: square @ square, runs=15
+    )
+    rate, limit = len(x) / median(ours), 2 * side**3 / median(peak)
+    note = f"{rate:,.0f} images/s; scores within {(fast(x) - literal(x)).abs().max():.0e}"
+    if not race.gpu:
+        note += f"; {rate * FAST_MFLOP * 1e6 / limit:.0%} of a {limit / 1e9:.0f} GFLOP/s product"
+    race.add(f"Score {len(x)} images, full width", ours, "literal", theirs, note)
+    race.add("The same", ours, "our undefended", undefended)
+
+
+def training(race):
+    x, spec = race.noise(128, 1), Spec("ae", "principals", "whole", 1, (32, 32), 64)
+    literal = Literal(1).to(race.device)
+    optimiser = torch.optim.Adam(literal.parameters(), 5e-5, weight_decay=1e-4)
+    steps = reconstruction.steps(methods.build(spec), spec, Lesson(x, EPS, "paper", steps=1000))
+    effort = {"runs": 30, "warm": 6} if race.gpu else {"runs": 3}
+    ours, theirs = race.time(
+        steps.__next__, lambda: training_step(literal, optimiser, x, EPS), **effort
+    )
+    race.add("One adversarial training step, full width", ours, "literal", theirs)
+    whole = [PAPER_STEPS * seconds for seconds in theirs]
+    if race.gpu:
+        lesson = Lesson(race.noise(6000, 1), EPS, "paper")
+        (fits,) = race.time(lambda: methods.train(spec, lesson, 0), runs=1, warm=0)
+        race.add("The paper's 50 epochs, one class", fits, "literal, extrapolated", whole)
+        return
+    precision, reconstruction.mixed_precision = (
+        reconstruction.mixed_precision,
+        lambda _: torch.enable_grad(),
+    )
+    (ours,) = race.time(steps.__next__, runs=3)
+    reconstruction.mixed_precision = precision
+    race.add("The same, without bfloat16", ours, "literal", theirs)
+    models = []
+    (fits,) = race.time(
+        lambda: models.append(principals.fit("mnist:2", method="principals")), runs=1, warm=0
+    )
+    auroc = principals.audit(models[0], "mnist:2", attacks=["pgd"], steps=5).auroc
+    note = f"AUROC {auroc.clean:.3f} clean, {auroc.attacked:.3f} under PGD-5; paper, PGD: 0.469"
+    race.add("Fit mnist:2, quick preset", fits, "literal 50 epochs, extrapolated", whole, note)
+
+
+def attacking(race):
+    from rivals import foolbox_pgd
+
+    x = race.noise(64)
+    fast, labels = race.full_width("principals", x), torch.arange(64, device=race.device) % 2 == 0
+    literal, found = Literal.like(fast), {}
+    ours, theirs = race.time(
+        lambda: found.update(ours=attack("pgd", fast, x, labels, Setup(EPS, 10)).images),
+        lambda: found.update(theirs=foolbox_pgd(literal, x, labels, EPS, 10)),
+        runs=3,
+    )
+    harm = [
+        ((1 - 2.0 * labels) * (fast(found[who]) - fast(x))).mean() for who in ("ours", "theirs")
+    ]
+    race.add(
+        "PGD-10 on 64 images",
+        ours,
+        "foolbox on literal",
+        theirs,
+        f"{harm[0] / harm[1]:.2f}x its harm",
+    )
+
+
+def parts(race):
+    (folder,), models = named.parse("mvtec:bottle").folders, []
+    (fits,) = race.time(
+        lambda: models.append(principals.fit(folder, device=race.device)), runs=1, warm=0
+    )
+    model, images = (
+        models[0],
+        np.stack([Image.open(p) for p in sorted(folder.glob("test/*/*.png"))]),
+    )
+    auroc = principals.audit(model, folder, attacks=["fgsm"]).auroc.clean
+    bounded, alone = race.time(
+        lambda: list(model.verdicts(images)), lambda: model.score(images), runs=15
+    )
+    work = f"Score {len(images)} bottles with bounds"
+    race.add(
+        work, bounded, "our score alone", alone, f"{len(images) / median(bounded):.0f} images/s"
+    )
+    for name in ("Patchcore", "Padim") if race.anomalib else ():
+        command = [race.anomalib, HERE / "anomalib_rival.py", name, folder]
+        rival = json.loads(
+            subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
+        )
+        note = "AUROC {:.3f} at {}x{}, against {:.3f} at 256x256".format(
+            auroc, *model.spec.size, rival["auroc"]
+        )
+        race.add(work, bounded, name, rival["scoring"], note)
+        race.add("Fit bottle", fits, name, [rival["fit"]], note)
+
+
+def files(race):
+    import av
+
+    def run(*arguments):
+        return lambda: subprocess.run(
+            [sys.executable, *map(str, arguments)], capture_output=True, check=True
+        )
+
+    def bare(model, x, count):
+        with torch.no_grad():
+            for _ in range(count // len(x)):
+                model.scorer(x), model.scorer.bounds(x, model.eps)
+
+    (folder,) = named.parse("mvtec:bottle").folders
+    model = principals.fit(folder, steps=20, device=race.device)  # speed does not depend on weights
+    sources = [Image.open(path) for path in sorted(folder.glob("train/good/*"))[:200]]
+    with tempfile.TemporaryDirectory() as scratch:
+        for suffix in ("jpg", "png"):
+            paths = [Path(scratch, f"{at}.{suffix}") for at in range(1000)]
+            for path, image in zip(paths, sources * 5, strict=True):
+                image.save(path, compress_level=1)
+            x = torch.rand(10, 3, *model.spec.size, device=race.device)
+            ours, theirs, tenth = race.time(
+                lambda paths=paths: list(model.verdicts(paths)),
+                lambda paths=paths, x=x: (
+                    [Image.open(p).load() for p in paths],
+                    bare(model, x, 1000),
+                ),
+                lambda paths=paths: list(model.verdicts(paths[:100])),
+                runs=3,
+            )
+            race.add(f"Score 1,000 {suffix} files", ours, "decoding plus the bare model", theirs)
+        race.add("Score 100 png files", tenth, "1,000 of them", ours)
+        model.save(saved := Path(scratch, "model.safetensors"))
+        helped, one, imported = race.time(
+            run("-m", "principals", "--help"),
+            run("-m", "principals", "score", saved, paths[0]),
+            run("-c", "import torch"),
+        )
+        race.add("`--help`", helped, "`import torch`", imported)
+        race.add("`score` on one file", one, "`import torch`", imported)
+    small, large = (
+        np.stack([image.resize((side, side)) for image in sources[:40]]) for side in (512, 1619)
+    )
+    few, many = race.time(lambda: model.score(small), lambda: model.score(large), runs=3)
+    race.add("Score 40 images of 512x512", few, "ten times the pixels", many)
+    model, clips = (
+        principals.fit("ped2", steps=20, device=race.device),
+        named.parse("ped2").test()[:4],
+    )
+    x, count = torch.rand(8, 3, *model.spec.size, device=race.device), sum(c.total() for c in clips)
+
+    def decode():
+        for clip in clips:
+            with av.open(clip.name) as video:
+                for frame in video.decode(video=0):
+                    frame.to_ndarray(format="rgb24")
+
+    ours, theirs = race.time(
+        lambda: list(model.verdicts(clips)), lambda: (decode(), bare(model, x, count)), runs=3
+    )
+    note = f"{count / median(ours):.0f} frames/s"
+    race.add(
+        f"Score {count} Ped2 frames with bounds", ours, "decoding plus the bare model", theirs, note
+    )
+
+
+def pca(race):
+    from sklearn.decomposition import PCA
+
+    images, found = read_classes("cifar10", "train")[0], {}
+    rival = PCA(800, svd_solver="randomized", random_state=0)
+    ours, theirs = race.time(
+        lambda: found.update(basis=principals.leaking.fit_basis(images, 800, device=race.device)),
+        lambda: rival.fit(images.reshape(len(images), -1) / np.float32(255)),
+        runs=3,
+        warm=0,
+    )
+    note = f"{found['basis'].captured:.2%} of the variance, against {rival.explained_variance_ratio_.sum():.2%}"
+    race.add(
+        f"800 components of {len(images):,} CIFAR-10 images",
+        ours,
+        "scikit-learn, randomised",
+        theirs,
+        note,
+    )
+
+
+GROUPS = {group.__name__: group for group in (scoring, training, attacking, parts, files, pca)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", default=[*GROUPS])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--anomalib")
+    parser.add_argument("--out", type=Path)
+    arguments = parser.parse_args()
+    race = Race(pick_device(arguments.device), arguments.anomalib)
+    for name in arguments.groups:
+        GROUPS[name](race)
+    where = (
+        torch.cuda.get_device_name() if race.gpu else f"{torch.get_num_threads()} processor threads"
+    )
+    head = [f"# Speed on {where}, PyTorch {torch.__version__}", ""]
+    head += [
+        "| Work | Ours | Baseline | Its time | Its time / ours | Notes |",
+        "| --- | --: | --- | --: | --: | --- |",
+    ]
+    out = arguments.out or HERE.parent / f"docs/results/speed-{race.device.type}.md"
+    out.write_text("\n".join([*head, *race.rows]) + "\n")
