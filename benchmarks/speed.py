@@ -251,7 +251,8 @@ def pca(race):
         runs=3,
         warm=0,
     )
-    note = f"{found['basis'].captured:.2%} of the variance, against {rival.explained_variance_ratio_.sum():.2%}"
+    shares = found["basis"].captured, rival.explained_variance_ratio_.sum()
+    note = "{:.2%} of the variance, against {:.2%}".format(*shares)
     race.add(
         f"800 components of {len(images):,} CIFAR-10 images",
         ours,

@@ -2,8 +2,8 @@
 
 import gzip
 
-import av
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -67,6 +67,7 @@ def write_images(folder, images, suffix=".png"):
 
 def write_video(path, frames, fps=10, rotation=0, options=None):
     """Losslessly."""
+    av = pytest.importorskip("av")
     with av.open(str(path), "w", options=options) as file:
         stream = file.add_stream("png" if path.suffix != ".mkv" else "ffv1", rate=fps)
         stream.height, stream.width = frames.shape[1:3]

@@ -71,13 +71,16 @@ def test_an_installed_wheel_fits_scores_and_has_its_data_files(tmp_path):
     )
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path / "project")
-    site, good = tmp_path / "site", write_images(tmp_path / "good", rings(12))
+    site = tmp_path / "site"
+    write_images(tmp_path / "good", rings(12))
     offline = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
     install = [sys.executable, "-m", "pip", "install", *offline, "--target", site]
     subprocess.run([*install, tmp_path / "project"], check=True)
-    code = f"import principals as p; print(p.__file__, len(p.fit({str(good)!r}, steps=2).score({str(good)!r})))"
+    code = "import principals as p; print(p.__file__, len(p.fit('good', steps=2).score('good')))"
     env = {**os.environ, "PYTHONPATH": str(site)}
-    run = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
     assert run.stdout.split() == [str(site / "principals/__init__.py"), "12"], run.stderr
     assert (site / "principals/report/page.html").exists()
     assert (site / "principals/bench/published.csv").exists()

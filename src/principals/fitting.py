@@ -226,7 +226,8 @@ def _size(seen: Survey, method: str, kind: str, size: Size | None) -> tuple[int,
     if method != "certified":
         return working_size(seen.size, chosen, 8) if chosen else (32, 32)
     native = math.ceil(math.sqrt(math.prod(seen.size)))
-    return working_size(seen.size, chosen or min(native, certified.RECIPES[kind].side), 4)
+    recipe = certified.RECIPES[kind]
+    return working_size(seen.size, chosen or min(native, recipe.side), recipe.stride)
 
 
 def _frontend(spec: Spec) -> Frontend:

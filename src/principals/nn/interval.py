@@ -8,7 +8,7 @@ no margin, because rounding is increasing too.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -29,9 +29,9 @@ class Interval(NamedTuple):
         """The largest absolute value."""
         return torch.maximum(self.high, -self.low)
 
-    def absolute(self) -> "Interval":
-        """The range of the absolute value."""
-        return Interval(torch.maximum(self.low, -self.high).relu(), self.magnitude())
+    def part(self, index: Any) -> "Interval":
+        """The same slice of both ends."""
+        return Interval(self.low[index], self.high[index])
 
     def widened(self, terms: int) -> "Interval":
         """Leave room for the rounding of any weighted mean of `terms` of these values."""

@@ -6,8 +6,8 @@ picture whose brightness, sharpness, layout or motion is well outside the traini
 
 import math
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from principals.nn.interval import Interval, rounding
@@ -18,12 +18,13 @@ _TINY = 1e-12  # keeps the gradient of a square root finite
 
 
 def _rms(x: Tensor, dims: tuple[int, ...] = (1, 2, 3)) -> Tensor:
-    return ((x * x).mean(dims) + _TINY).sqrt()
+    return (x.square().mean(dims) + _TINY).sqrt()
 
 
 def _gap_rms(a: Interval, b: Interval, dims: tuple[int, ...] = (1, 2, 3)) -> Interval:
-    gap = Interval(a.low - b.high, a.high - b.low).absolute()
-    return Interval(_rms(gap.low, dims), _rms(gap.high, dims))
+    """The range of the RMS of a - b."""
+    least = torch.maximum(a.low - b.high, b.low - a.high).relu_()
+    return Interval(_rms(least, dims), _rms(torch.maximum(a.high - b.low, b.high - a.low), dims))
 
 
 class Guard(nn.Module):
@@ -50,8 +51,8 @@ class Guard(nn.Module):
 
     def statistics(self, x: Tensor) -> Tensor:
         """(B, statistics), none of them negative."""
-        now = x[:, -self.channels :]
-        thumbnail = F.avg_pool2d(now, self.cell)
+        now = x[:, -self.channels :].contiguous()
+        thumbnail = self._thumbnail(now)
         found = [
             *thumbnail.mean((2, 3)).unbind(1),
             _rms(now[..., 1:] - now[..., :-1]),
@@ -64,27 +65,20 @@ class Guard(nn.Module):
 
     def statistic_bounds(self, x: Interval) -> Interval:
         """Where `statistics` can lie."""
-
-        def part(*index: slice | None) -> Interval:
-            return Interval(x.low[index], x.high[index])
-
-        every, now = slice(None), slice(-self.channels, None)
-        rest, first = slice(1, None), slice(None, -1)
-        pooled = (F.avg_pool2d(end, self.cell) for end in part(every, now))
+        now = Interval(*(end[:, -self.channels :].contiguous() for end in x))
         # Pixels lie in [0, 1], so an absolute margin covers the rounding of their means.
-        low, high = pooled
         margin = rounding(math.prod(self.cell))
-        thumbnail = Interval((low - margin)[:, None], (high + margin)[:, None])
-        distances = _gap_rms(thumbnail, Interval(self.prototypes, self.prototypes), (2, 3, 4))
-        means = [end.mean((3, 4))[:, 0] for end in thumbnail]
+        thumbnail = Interval(self._thumbnail(now.low) - margin, self._thumbnail(now.high) + margin)
+        prototypes = Interval(self.prototypes, self.prototypes)
+        distances = _gap_rms(thumbnail.part(np.s_[:, None]), prototypes, (2, 3, 4))
         found = [
-            *(Interval(means[0][:, c], means[1][:, c]) for c in range(self.channels)),
-            _gap_rms(part(every, now, every, rest), part(every, now, every, first)),
-            _gap_rms(part(every, now, rest), part(every, now, first)),
-            Interval(distances.low.amin(1), distances.high.amin(1)),
+            *zip(*(end.mean((2, 3)).unbind(1) for end in thumbnail), strict=True),
+            _gap_rms(now.part(np.s_[..., 1:]), now.part(np.s_[..., :-1])),
+            _gap_rms(now.part(np.s_[..., 1:, :]), now.part(np.s_[..., :-1, :])),
+            (distances.low.amin(1), distances.high.amin(1)),
         ]
         if self.moves:
-            found.append(_gap_rms(part(every, now), part(every, slice(self.channels))))
+            found.append(_gap_rms(now, x.part(np.s_[:, : self.channels])))
         ends = (torch.stack(end, 1) for end in zip(*found, strict=True))
         return Interval(*ends).widened(self.terms)
 
@@ -97,6 +91,12 @@ class Guard(nn.Module):
         low, high = self.statistic_bounds(x)
         return Interval(self._worst(high, low, opening), self._worst(low, high, opening))
 
+    def _thumbnail(self, x: Tensor) -> Tensor:
+        """Block means. With so few channels, this is several times faster than average pooling."""
+        (rows, columns), (tall, wide) = self.prototypes.shape[2:], self.cell
+        bands = x[:, :, : rows * tall, : columns * wide].unflatten(2, (rows, tall)).mean(3)
+        return bands.unflatten(3, (columns, wide)).mean(4)
+
     def _worst(self, falling: Tensor, rising: Tensor, opening: bool) -> Tensor:
         too_low = self.offsets[0] - self.slopes[0].abs() * falling
         too_high = self.offsets[1] + self.slopes[1].abs() * rising
@@ -107,7 +107,7 @@ class Guard(nn.Module):
     def choose_prototypes(self, images: Tensor) -> None:
         """Keep thumbnails of some training images."""
         chosen = images[torch.arange(PROTOTYPES) % len(images)]
-        self.prototypes.copy_(F.avg_pool2d(chosen.float(), self.cell))
+        self.prototypes.copy_(self._thumbnail(chosen))
 
     def set_range(self, seen: Interval, scores: Interval, independent: int) -> None:
         """Place the lines from the bounds of training pictures' statistics and network scores.

@@ -30,6 +30,7 @@ class Recipe(ABC):
     max_side: ClassVar[int]
     default_steps: ClassVar[int]
     learning_rate: ClassVar[float]
+    stride: ClassVar[int] = 4  # working pixels for each logit, or for each cell of the last map
     frames: ClassVar[int] = 1
 
     @classmethod
@@ -75,7 +76,6 @@ class Recipe(ABC):
 class PatchRecipe(Recipe):
     """Each training picture is spoiled in a few places, and each patch has a label of its own."""
 
-    stride: ClassVar[int]  # working pixels for each logit
     coverage: ClassVar[float]  # of a patch, by visible change, for it to count as spoiled
     normal_weight: ClassVar[float]
     hard_weight: ClassVar[float]  # on each picture's highest normal patches

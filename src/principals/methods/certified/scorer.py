@@ -14,7 +14,7 @@ from principals.nn.interval import BoundedNet, Interval, full_precision
 from principals.nn.scorer import BoundedScorer
 
 TOP_PATCHES = 3
-VIDEO_SMOOTHING = 4  # passes of a 3x3 mean
+VIDEO_SMOOTHING = 3  # passes of a 3x3 mean
 COMPONENTS = 16  # of the principal subspace that explains whole-image scores
 HEAT_SPAN = 4.0  # logits from the threshold to either end of the colour scale
 

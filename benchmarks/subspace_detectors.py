@@ -1,0 +1,39 @@
+"""Does training on projected images, which helps classifiers, also help a detector under attack?
+
+Needs mnist and fashion-mnist. Uses the development classes, and prints the mean AUROC of each way.
+"""
+
+import numpy as np
+import torch
+
+import principals
+from principals import methods
+from principals.data import named
+from principals.data.discovery import find
+from principals.data.reader import stills
+from principals.leaking import fit_basis, subspace
+from principals.methods import Lesson, Spec
+
+TASKS, DIM, STEPS = ("mnist:2", "fashion-mnist:0"), 50, 300
+
+print("| Defence | Training | Clean | PGD-10 |\n| --- | --- | --: | --: |")
+for defence in ("none", "principals"):
+    for training in ("ordinary", "pca", "noise"):
+        found = []
+        for task in TASKS:
+            x, basis = (
+                torch.cat(list(stills(find(task, "train"), torch.clone))),
+                fit_basis(task, 60),
+            )
+            torch.manual_seed(0)
+            if training != "ordinary":
+                x = basis.project(x, DIM) if training == "pca" else subspace.noise(x, basis, DIM)
+            spec, eps = Spec("ae", defence, "whole", 1, (32, 32), 16), named.parse(task).eps
+            lesson = Lesson(principals.nn.Frontend(1, spec.size)(x), eps, steps=STEPS)
+            scorer = methods.train(spec, lesson, seed=0)
+            audit = principals.audit(scorer, task, attacks=["pgd"], steps=10, limit=200)
+            found.append(audit.auroc.values()[:2])
+        print(
+            "| {} | {} | {:.3f} | {:.3f} |".format(defence, training, *np.mean(found, 0)),
+            flush=True,
+        )
