@@ -23,7 +23,7 @@ from principals import metrics
 
 ROOT = Path(__file__).resolve().parents[1]
 RECORDS = ROOT / "docs/results/certified.jsonl"
-ATTACKED = {"ped2": 100}  # pictures of each label that are attacked, where not all are
+ATTACKED = {"ped2": 30, "elpv": 30}  # pictures of each label that are attacked, where not 200
 
 
 def elpv():

@@ -8,6 +8,7 @@ from made_up import footage, parts, rings, stained, write_digits, write_images
 
 import principals
 from principals.cli import main
+from principals.methods import certified, reconstruction
 
 SHARED = Path(__file__).resolve().parents[2] / "shared/data"
 
@@ -39,6 +40,14 @@ def _no_downloads(monkeypatch):
         raise OSError(f"tests may not download {url}")
 
     monkeypatch.setattr("pooch.retrieve", refuse, raising=False)
+
+
+@pytest.fixture
+def short_training(monkeypatch):
+    monkeypatch.setattr(reconstruction, "QUICK_STEPS", 3)
+    monkeypatch.setattr("principals.methods.approximator.STEPS", 4)
+    for recipe in certified.RECIPES.values():
+        monkeypatch.setattr(recipe, "default_steps", 10)
 
 
 @pytest.fixture

@@ -82,9 +82,10 @@ def test_attacks_with_their_own_budget_stand_apart(ae_model):
     assert list(run("multadv").attacks) == ["multadv", "pgd"]
 
 
-def test_the_transfer_attack_trains_its_own_substitute(whole_model, monkeypatch):
-    monkeypatch.setattr("principals.methods.reconstruction.QUICK_STEPS", 3)
-    audit = principals.audit(whole_model, rings(8, 1), bars(8), attacks=["transfer"], steps=2)
+def test_the_transfer_attack_trains_its_own_substitute(video_model, short_training, tmp_path):
+    clip, labels = write_video(tmp_path / "a.mov", footage(40, 7)), tmp_path / "labels.csv"
+    labels.write_text("video,first_frame,last_frame\na.mov,30,39\n")
+    audit = principals.audit(video_model, clip, labels=labels, attacks=["transfer"], steps=2)
     assert (audit.scores["attacked"] != audit.scores["clean"]).any()
 
 

@@ -28,9 +28,11 @@ def test_every_table_and_figure_is_there():
     assert names <= set(EXPERIMENTS)
 
 
-def test_the_papers_experiments_run_and_share_their_cells(digits, tmp_path, monkeypatch):
-    monkeypatch.setattr("principals.methods.certified.whole.Whole.default_steps", 4)
-    monkeypatch.setattr("principals.methods.approximator.STEPS", 4)
+def test_the_papers_experiments_run_and_share_their_cells(
+    digits, short_training, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("principals.attacks.catalogue.square", lambda _, box, queries: box.high)
+    monkeypatch.setitem(reconstruction.RECIPES, "quick", reconstruction.Recipe(8, 16, 1e-3, 0, 1))
     names = [n for n in EXPERIMENTS if "leak" not in n and n not in ("table8", "audit")]
     scope = replace(TINY, defences=["none", "principals", "certified"])
     plan = Plan(names, scope, tmp_path)

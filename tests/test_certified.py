@@ -16,6 +16,7 @@ def mishaps(good):
         "black": good * 0,
         "flat": np.full_like(good, good.mean()),
         "noise": rng.integers(0, 256, good.shape, dtype=np.uint8),
+        "noisy": (good + rng.normal(0, 60, good.shape)).clip(0, 255).astype(np.uint8),
         "inverted": 255 - good,
         "blurred": picture.filter(ImageFilter.GaussianBlur(len(good) / 6)),
         "dark": good // 3,

@@ -191,14 +191,11 @@ def test_help_needs_no_torch_and_names_every_choice(cli):
     assert all(name in text for name in (*METHODS, *DEFENCES, *ATTACKS))
 
 
-def test_the_demo_runs(cli, monkeypatch, tmp_path):
+def test_the_demo_runs(short_training, cli, monkeypatch, tmp_path):
     pytest.importorskip("mlxtend")
     from principals import demo
 
-    monkeypatch.setattr(
-        demo, "CONTESTANTS", {"undefended": ("ae", 5), "certified": ("certified", 5)}
-    )
     monkeypatch.setattr(demo, "TEST_IMAGES", 4)
     run = cli("demo", "--picture", tmp_path / "demo.png")
-    assert [len(row.split()) for row in run.out.splitlines()[2:5]] == [3, 4, 4]
+    assert [len(row.split()) for row in run.out.splitlines()[2:6]] == [3, 4, 4, 4]
     assert Image.open(tmp_path / "demo.png").width > 400

@@ -11,20 +11,15 @@ from pathlib import Path
 import pytest
 from made_up import bars, footage, parts, rings, stained, write_images, write_video
 
-from principals.methods import certified, reconstruction
-
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch):
-    """The folders that the examples speak of, and very short training."""
+def desk(short_training, tmp_path, monkeypatch):
+    """The folders that the examples speak of."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(reconstruction, "QUICK_STEPS", 3)
-    for recipe in certified.RECIPES.values():
-        monkeypatch.setattr(recipe, "default_steps", 20)
     folders = {"good": parts(20), "new/good": parts(4, 1), "new/bad": stained(parts(4, 2))}
     for name, images in (folders | {"classes/a": rings(20), "classes/b": bars(20)}).items():
         write_images(tmp_path / name, images)

@@ -7,7 +7,7 @@ from principals.errors import PrincipalsError
 from principals.version import VERSION
 
 if TYPE_CHECKING:
-    from principals import attacks, leaking, nn
+    from principals import attacks, leaking, nn, report
     from principals.auditing import Audit, audit
     from principals.data.sources import Failure
     from principals.exporting import export
@@ -30,6 +30,7 @@ __all__ = [
     "leaking",
     "load",
     "nn",
+    "report",
 ]
 
 # Imported on first use, so that `principals --help` does not wait for PyTorch.

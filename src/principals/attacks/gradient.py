@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 
 from principals.attacks.threats import Threat, per_image
+from principals.errors import PrincipalsError
 
 Objective = Callable[[Tensor], Tensor]  # images to one value each, to be maximised
 
 
 def value_and_gradient(objective: Objective, x: Tensor, draws: int = 1) -> tuple[Tensor, Tensor]:
     """Both, averaged over `draws` calls (EOT). A blocked or undefined gradient counts as zero."""
+    if torch.is_inference_mode_enabled():  # it would silently block every gradient
+        raise PrincipalsError("this needs gradients: use torch.no_grad(), not inference_mode()")
     x = x.detach().requires_grad_()
     values, gradients = [], []
     for _ in range(draws):

@@ -76,7 +76,7 @@ def audit(
     ):
         raise PrincipalsError("steps, restarts, queries, draws and limit must be 1 or more")
     names = _with_one_within_eps([attacks] if isinstance(attacks, str) else attacks or [])
-    sources, failures = splits.countable(test_sources(normal, anomalous, labels, target))
+    sources, failures = splits.countable(_labelled(normal, anomalous, labels, target))
     sources = splits.thin(sources, limit) if limit else sources
     saved = None
     if save_adversarial is not None:
@@ -87,7 +87,7 @@ def audit(
         setup = Setup(eps, steps, restarts=restarts, queries=queries, draws=draws)
         setup = replace(setup, on_grid=saved is not None)
         if "transfer" in names:
-            data = known.train() if known else [s for s in sources if s.anomalous is False]
+            data = known.train() if known else splits.normal(sources)
             setup = replace(setup, substitute=_substitute(substitute, data, target, seed))
         if "pgd-approximator" in names:
             setup = replace(setup, stand_in=_stand_in(target, sources, eps))
@@ -104,7 +104,7 @@ def audit(
     return found
 
 
-def test_sources(
+def _labelled(
     normal: Data, anomalous: Data, labels: PathLike | None, target: Target
 ) -> list[Source]:
     """Labelled test data, from any of the three ways to give it."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from principals.calibration import images_needed
 from principals.data.sources import Failure, Source, Stream
@@ -58,9 +59,18 @@ def evenly(total: int, most: int) -> list[int]:
 
 def thin(sources: Sequence[Source], each: int) -> list[Source]:
     """Up to `each` normal pictures and as many anomalous ones, spread evenly."""
-    labels = np.array([source.label(at) for source in sources for at in source.indices()])
+    labels = _labels(sources)
     sides = np.flatnonzero(~labels), np.flatnonzero(labels)
     return take(sources, (side[at] for side in sides for at in evenly(len(side), each)))
+
+
+def normal(sources: Sequence[Source]) -> list[Source]:
+    """The pictures that are not labelled anomalous."""
+    return take(sources, np.flatnonzero(~_labels(sources)))
+
+
+def _labels(sources: Sequence[Source]) -> NDArray[np.bool_]:
+    return np.array([source.label(at) for source in sources for at in source.indices()], bool)
 
 
 def hold_out_images(

@@ -103,7 +103,7 @@ def timelines(audit: Audit) -> list[tuple[str, Figure]]:
         times = [items[row].time or 0.0 for row in rows]
         figure, (plot,) = panels(1, 1, 4.6, 1.7)
         for kind, scores in audit.scores.items():
-            plot.plot(times, scores[rows], color=COLOURS[kind], linewidth=1, label=kind)
+            plot.plot(times, scores[rows], ".-", color=COLOURS[kind], lw=1, ms=2, label=kind)
         shade = {"color": ANOMALOUS, "alpha": 0.15, "transform": plot.get_xaxis_transform()}
         plot.fill_between(times, 0, 1, where=[items[r].anomalous for r in rows], **shade)  # type: ignore[arg-type]
         if audit.threshold is not None:

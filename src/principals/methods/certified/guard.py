@@ -5,6 +5,7 @@ picture whose brightness, sharpness, layout or motion is well outside the traini
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from principals.nn.interval import Interval, rounding
 
 PROTOTYPES = 32
 _CELLS = 8  # a thumbnail has about this many along each side
+_EDGE = 0.05  # a step between pixels that is larger counts no more towards graininess
 _TINY = 1e-12  # keeps the gradient of a square root finite
 
 
@@ -21,33 +23,39 @@ def _rms(x: Tensor, dims: tuple[int, ...] = (1, 2, 3)) -> Tensor:
     return (x.square().mean(dims) + _TINY).sqrt()
 
 
-def _gap_rms(a: Interval, b: Interval, dims: tuple[int, ...] = (1, 2, 3)) -> Interval:
-    """The range of the RMS of a - b."""
+def _grain(steps: Tensor) -> Tensor:
+    """Noise raises this, where the RMS step, which edges dominate, hardly moves."""
+    return steps.clamp(max=_EDGE).mean((1, 2, 3)) / _EDGE
+
+
+def _gap(a: Interval, b: Interval) -> Interval:
+    """The range of |a - b|."""
     least = torch.maximum(a.low - b.high, b.low - a.high).relu_()
-    return Interval(_rms(least, dims), _rms(torch.maximum(a.high - b.low, b.high - a.low), dims))
+    return Interval(least, torch.maximum(a.high - b.low, b.high - a.low))
 
 
 class Guard(nn.Module):
     """Scores by the worst of several statistics, each through a steep line on either side.
 
     The statistics are: each channel's mean; the RMS step between neighbouring pixels, across and
-    down; the distance of a thumbnail to the nearest of a few from training; and, in video, the RMS
-    change over the window.
+    down; with `grain`, the mean capped step; the distance of a thumbnail to the nearest of a few
+    from training; and, in video, the RMS change over the window.
     """
 
     prototypes: Tensor
     slopes: Tensor  # (2, statistics): for being too low, and too high
     offsets: Tensor
 
-    def __init__(self, channels: int, size: tuple[int, int], frames: int) -> None:
+    def __init__(self, channels: int, size: tuple[int, int], frames: int, grain: bool) -> None:
         super().__init__()
-        self.channels, self.moves = channels, frames > 1
+        self.channels, self.moves, self.grain = channels, frames > 1, grain
+        self.layout = channels + 2 + grain  # where the distance is among the statistics
         self.cell = tuple(max(1, side // _CELLS) for side in size)
         self.terms = channels * math.prod(size)
         cells = (side // cell for side, cell in zip(size, self.cell, strict=True))
         self.register_buffer("prototypes", torch.zeros(PROTOTYPES, channels, *cells))
-        self.register_buffer("slopes", torch.zeros(2, channels + 3 + self.moves))
-        self.register_buffer("offsets", torch.full((2, channels + 3 + self.moves), -1e4))
+        self.register_buffer("slopes", torch.zeros(2, self.layout + 1 + self.moves))
+        self.register_buffer("offsets", torch.full((2, self.layout + 1 + self.moves), -1e4))
 
     def statistics(self, x: Tensor) -> Tensor:
         """(B, statistics), none of them negative."""
@@ -57,6 +65,7 @@ class Guard(nn.Module):
             *thumbnail.mean((2, 3)).unbind(1),
             _rms(now[..., 1:] - now[..., :-1]),
             _rms(now[..., 1:, :] - now[..., :-1, :]),
+            *([_grain((now[..., 1:] - now[..., :-1]).abs())] if self.grain else []),
             _rms(thumbnail[:, None] - self.prototypes, (2, 3, 4)).amin(1),
         ]
         if self.moves:
@@ -70,15 +79,17 @@ class Guard(nn.Module):
         margin = rounding(math.prod(self.cell))
         thumbnail = Interval(self._thumbnail(now.low) - margin, self._thumbnail(now.high) + margin)
         prototypes = Interval(self.prototypes, self.prototypes)
-        distances = _gap_rms(thumbnail.part(np.s_[:, None]), prototypes, (2, 3, 4))
-        found = [
+        apart = _gap(thumbnail.part(np.s_[:, None]), prototypes)
+        across = _gap(now.part(np.s_[..., 1:]), now.part(np.s_[..., :-1]))
+        found: list[Iterable[Tensor]] = [
             *zip(*(end.mean((2, 3)).unbind(1) for end in thumbnail), strict=True),
-            _gap_rms(now.part(np.s_[..., 1:]), now.part(np.s_[..., :-1])),
-            _gap_rms(now.part(np.s_[..., 1:, :]), now.part(np.s_[..., :-1, :])),
-            (distances.low.amin(1), distances.high.amin(1)),
+            map(_rms, across),
+            map(_rms, _gap(now.part(np.s_[..., 1:, :]), now.part(np.s_[..., :-1, :]))),
+            *([map(_grain, across)] if self.grain else []),
+            (_rms(end, (2, 3, 4)).amin(1) for end in apart),
         ]
         if self.moves:
-            found.append(_gap_rms(now, x.part(np.s_[:, : self.channels])))
+            found.append(map(_rms, _gap(now, x.part(np.s_[:, : self.channels]))))
         ends = (torch.stack(end, 1) for end in zip(*found, strict=True))
         return Interval(*ends).widened(self.terms)
 
@@ -116,17 +127,15 @@ class Guard(nn.Module):
         highest of them a margin beyond it. Fewer `independent` pictures get a wider margin.
         """
         low, high = _extremes(seen.low)[0], _extremes(seen.high)[1]
-        low[self.channels + 3 :] = seen.low[:, self.channels + 3 :].amin(
-            0
-        )  # a quiet spell is normal
+        low[self.layout + 1 :] = seen.low[:, self.layout + 1 :].amin(0)  # a quiet spell is normal
         spread = torch.maximum(*(most - least for least, most in map(_extremes, seen)))
         margin = spread * max(0.25, 3 / math.sqrt(independent))
         above, below = margin + 0.03 + 0.05 * high, torch.minimum(margin + 0.1 * low, low / 2)
         floor, level = scores.low.min() - 1, _extremes(scores.high[:, None])[1] + 1
         slopes = (level - floor) / torch.stack([below.clamp(min=1e-4), above])
         slopes[0] *= low > 1e-3  # nothing can fall well below a range that reaches zero
-        slopes[0, self.channels + 2] = 0  # being near a prototype is normal
-        slopes[1, self.channels + 3 :] = 0  # much motion is for the network to judge
+        slopes[0, self.layout] = 0  # being near a prototype is normal
+        slopes[1, self.layout + 1 :] = 0  # much motion is for the network to judge
         self.slopes.copy_(slopes)
         self.offsets.copy_(floor + slopes * torch.stack([low, -high]))
 

@@ -58,7 +58,7 @@ class Certified(BoundedScorer):
         super().__init__()
         shape = (frontend.channels, frontend.size, frontend.frames)
         self.frontend, self.net = frontend, net
-        self.features, self.guard = Features(*shape), Guard(*shape)
+        self.features, self.guard = Features(*shape), Guard(*shape, grain=not whole)
         self.smoothing = (
             VIDEO_SMOOTHING if frontend.frames > 1 else 0
         )  # a moving object spans many patches

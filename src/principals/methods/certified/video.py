@@ -34,7 +34,7 @@ class Video(PatchRecipe):
     """Two strided convolutions and two more; logits are smoothed over an object's extent."""
 
     side, max_side = 147, 512  # 120x180 for a 2:3 picture
-    default_steps, learning_rate = 2000, 6e-3
+    default_steps, learning_rate = 1500, 6e-3
     frames = len(LAGS)
     stride, coverage = 4, 0.25
     normal_weight, hard_weight = 3.0, 0.5
