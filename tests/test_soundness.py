@@ -92,6 +92,13 @@ def test_random_scorers_on_stored_pixels(seed):
     assert attacks_hold(*random_scorer(seed))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_convolving_in_float64(seed, monkeypatch):
+    monkeypatch.setattr(interval, "FLOAT64_DEVICES", (DEVICE.type,))
+    assert corners_hold(seed)
+    assert attacks_hold(*random_scorer(seed))
+
+
 def window(clip):
     return torch.cat([floats(clip[start : start + 6]) for start in (0, 3, 6)], 1)
 

@@ -1,7 +1,6 @@
 """The one training loop, for every detector and classifier.
 
-A step reads its batch and its schedule from tensors on the device and never waits for the host,
-so on CUDA it is captured once as a graph and replayed.
+A step reads its batch and its schedule from tensors on the device, and never waits for the host.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +11,6 @@ from torch import Tensor, nn
 from principals.errors import PrincipalsError
 from principals.progress import track
 from principals.runtime import device_of
-
-_EAGER_STEPS = 3  # before capture, so that optimiser state and cuDNN plans exist
 
 
 class Clock:
@@ -74,35 +71,21 @@ def training_steps(
         weight_decay=weight_decay,
         decoupled_weight_decay=decoupled,
         fused=True,
-        capturable=device.type == "cuda",
     )
 
-    def step() -> None:
+    module.train()
+    for done in range(len(rates)):
         current.copy_(learning_rate * clock.rate)
         optimiser.zero_grad()
-        torch.autograd.backward(loss(clock))
+        with torch.enable_grad():
+            loss(clock).backward()
         optimiser.step()
         clock.step += 1
-
-    module.train()
-    run: Callable[[], None] = step
-    for done in range(len(rates)):
-        if device.type == "cuda" and done == _EAGER_STEPS:
-            run = _captured(step, device)
-        with torch.enable_grad():
-            run()
         yield done + 1
     optimiser.zero_grad()
     module.eval()
     if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
         raise PrincipalsError("training diverged; try another --seed")
-
-
-def _captured(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.device(device), torch.cuda.graph(graph), torch.enable_grad():
-        step()
-    return graph.replay
 
 
 def run_training(steps: Iterator[int], total: int) -> None:

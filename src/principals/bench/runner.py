@@ -1,14 +1,11 @@
 """Works out what is left to do, and does it here or on a Dask cluster."""
 
 import itertools
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-
-import torch
 
 from principals.bench import cost, output
 from principals.bench.cells import Cell, Measure
@@ -133,10 +130,6 @@ def _executor(workers: int, scheduler: str | None) -> Iterator[Executor]:
 
 
 def _work_alone(job: Job) -> Answer:
-    """Run on this worker's own GPU, and one at a time: seeds are shared within a process."""
+    """One job at a time, since seeds are shared within a process."""
     with _ONE_AT_A_TIME:
-        if job.device == "auto" and (gpus := torch.cuda.device_count()) > 1:
-            worker = require("distributed", "cluster").get_worker()
-            rank = os.environ.get("SLURM_LOCALID", str(worker.name).rpartition("-")[2])
-            torch.cuda.set_device(int(rank) % gpus if rank.isdecimal() else os.getpid() % gpus)
         return work(job)

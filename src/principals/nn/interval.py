@@ -16,6 +16,8 @@ from torch import Tensor, nn
 
 from principals.nn.frontend import UNIT_ROUNDOFF
 
+# Their float32 kernels may use TF32, Winograd or FFTs, whose errors the margins do not cover.
+FLOAT64_DEVICES = ("cuda",)
 _UNDERFLOW = 1e-30  # covers sums of values too small for float32 to hold to full precision
 
 
@@ -141,8 +143,7 @@ class BoundedConv(nn.Module):
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         kind = x.dtype
-        if x.is_cuda and not self.training:
-            # cuDNN may pick TF32, Winograd or FFT kernels, whose errors the margins do not cover.
+        if x.device.type in FLOAT64_DEVICES and not self.training:
             x, weight, bias = x.double(), weight.double(), None if bias is None else bias.double()
         if x.shape[2:] == weight.shape[2:] and not self.padding:  # a dense layer
             rows = [tensor.permute(0, 2, 3, 1).flatten(1) for tensor in (x, weight)]
