@@ -27,6 +27,7 @@ from principals.runtime import Device, device_of, pick_device
 
 FORMAT = 1
 _BISECTIONS = 14
+_BATCH_PIXELS = 1 << 17  # at working size: more would push the activations out of cache
 
 Scores = NDArray[np.float32]
 
@@ -252,6 +253,7 @@ class Model:
             self.reading,
             lambda x: self.scorer.frontend.convert(x.to(device)),
             scale=1 if device.type == "cpu" else 16,
+            most=-(-_BATCH_PIXELS // (self.spec.size[0] * self.spec.size[1])),
         )
         return track(found, "scoring", count(sources), length)
 

@@ -130,10 +130,11 @@ def batches(
     reading: Reading,
     convert: Callable[[Tensor], Tensor],
     scale: float = 1.0,
+    most: int = BATCH_IMAGES,
 ) -> Iterator[Batch | Failure]:
     """Read `sources` as floats in [0, 1]. `convert` acts on pictures before they form windows.
 
-    `scale` multiplies the size of a batch.
+    A batch has at most `most` pictures and BATCH_VALUES values, each times `scale`.
     """
     for source in sources:
         try:
@@ -143,7 +144,7 @@ def batches(
             continue
         window = _Window(reading, None if source.only is None else {*source.only})
         limit = 0 if isinstance(source, Stream) else scale  # a live feed must not wait for a batch
-        for group in _groups(loaded(source, needed), reading, limit):
+        for group in _groups(loaded(source, needed), reading, limit, most):
             if isinstance(group, Failure):
                 yield group
                 continue
@@ -188,7 +189,7 @@ def _stack(pictures: list[Tensor]) -> Tensor:
 
 
 def _groups(
-    results: Iterable[tuple[Picture, Tensor] | Failure], reading: Reading, scale: float
+    results: Iterable[tuple[Picture, Tensor] | Failure], reading: Reading, scale: float, most: int
 ) -> Iterator[list[tuple[Picture, Tensor]] | Failure]:
     """Gather neighbours of one shape and type. 8-bit pixels stay so, to be scaled all at once."""
     group: list[tuple[Picture, Tensor]] = []
@@ -205,7 +206,7 @@ def _groups(
             yield result
             continue
         group.append(result)
-        if len(group) >= scale * min(BATCH_IMAGES, BATCH_VALUES / result[1].numel()):
+        if len(group) >= scale * min(most, BATCH_VALUES / result[1].numel()):
             yield group
             group = []
     if group:
