@@ -66,7 +66,7 @@ def whole_model():
 
 @pytest.fixture(scope="session")
 def local_model():
-    return principals.fit(parts(60), steps=200)
+    return principals.fit(parts(300), steps=200)
 
 
 @pytest.fixture(scope="session")

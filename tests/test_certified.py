@@ -61,9 +61,10 @@ def test_a_black_frame_in_the_good_folder_is_listed_and_still_flagged():
 def test_ignored_pixels_do_not_count(method):
     mask = np.zeros((64, 96), bool)
     mask[26:38, 60:72] = True
-    model, good = principals.fit(parts(20), method=method, ignore=mask, steps=40), parts(3, seed=1)
+    model = principals.fit(parts(40), method=method, ignore=mask, steps=200)
+    good = parts(3, seed=1)
     assert np.array_equal(model.score(stained(good)), model.score(good))
-    assert not np.array_equal(model.score(stained(good, left=10)), model.score(good))
+    assert model.predict(stained(good, left=10)).all()
     with pytest.raises(PrincipalsError, match="the mask is 64x96"):
         principals.fit(parts(20), ignore=mask.T)
 
