@@ -4,6 +4,7 @@
 
 A task is DATA, then @eps in grey levels, then /seed. Finished tasks are skipped. With no tasks it
 prints the table. `elpv` needs the package elpv-dataset, and `elpv-neighbours` is its baseline.
+surfaces.py makes `weave`, `mesh`, `wood`, `leather`, `tile` and `turned-bottle`.
 """
 
 import argparse
@@ -17,13 +18,14 @@ from statistics import fmean
 
 import numpy as np
 import torch
+from surfaces import surface
 
 import principals
 from principals import metrics
+from principals.data.named import parse
 
 ROOT = Path(__file__).resolve().parents[1]
 RECORDS = ROOT / "docs/results/certified.jsonl"
-ATTACKED = {"ped2": 30, "elpv": 30}  # pictures of each label that are attacked, where not 200
 
 
 def elpv():
@@ -47,12 +49,12 @@ def neighbours():
 
 
 def run(data, eps, seed):
-    train, *test = elpv() if data == "elpv" else (data, data)
+    train, *test = elpv() if data == "elpv" else (data, data) if parse(data) else surface(data)
     start = time.perf_counter()
     model = principals.fit(train, eps=eps and f"{eps}/255", seed=seed)
     seconds = time.perf_counter() - start
     whole = principals.audit(model, *test, attacks=["fgsm"])
-    limit = ATTACKED.get(data, 200)
+    limit = 200 if ":" in data else 30
     sample = principals.audit(model, *test, attacks=["apgd"], steps=20, restarts=1, limit=limit)
     return {
         "eps": round(255 * model.eps, 3),

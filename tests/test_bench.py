@@ -51,11 +51,24 @@ def test_the_papers_experiments_run_and_share_their_cells(
 def test_the_supplements_experiments_run(digits, tmp_path, monkeypatch):
     for name, value in (("RADII", (1,)), ("ADAPTIVE_STEPS", 2), ("BISECTIONS", 2)):
         monkeypatch.setattr(f"principals.leaking.evaluation.{name}", value)
-    names = ["leak-table5", *(f"leak-figure{n}" for n in range(5, 10))]
+    names = ["leak-table5", "table8", *(f"leak-figure{n}" for n in range(5, 10))]
     plan = Plan(names, replace(TINY, defences=["SCE"], images=20), tmp_path)
     plan.run()
-    assert "alpha_25" in plan.write()[0].read_text()
-    assert all((tmp_path / f"{name}.png").exists() for name in names[1:])
+    table5, table8, *_ = (path.read_text() for path in plan.write())
+    assert "alpha_25" in table5
+    assert "principals k_v=64" in table8
+    assert "not run" not in table5 + table8
+    assert all((tmp_path / f"{name}.png").exists() for name in names[2:])
+
+
+@pytest.mark.parametrize(("listed", "names"), [(None, ["0", "1"]), ("5,3", ["3", "5"])])
+def test_each_local_worker_sees_a_gpu_of_its_own(listed, names, monkeypatch):
+    dask = pytest.importorskip("distributed")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed or "")
+    with runner._executor(2, None):
+        seen = dask.get_client().run(os.getenv, "CUDA_VISIBLE_DEVICES")
+    assert sorted(seen.values()) == names
 
 
 def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(

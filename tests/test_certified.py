@@ -49,6 +49,15 @@ def test_defects_are_flagged_provably_and_the_heat_is_where_they_are(local_model
     assert abs(column / 3 - 66) < 8
 
 
+def test_a_hairline_crack_in_a_texture_is_flagged_provably():
+    rng = np.random.default_rng(0)
+    grain = rng.normal(130, 12, (50, 32, 32, 1)).repeat(2, 1).repeat(2, 2).astype(np.uint8)
+    model, good = principals.fit(grain[:40], kind="local", steps=200), grain[40:]
+    cracked, along = good.copy(), np.arange(20)
+    cracked[:, 20 + along // 2, 15 + along] = 40
+    assert model.bounds(cracked)[0].min() > model.bounds(good)[1].max()
+
+
 def test_a_black_frame_in_the_good_folder_is_listed_and_still_flagged():
     good = parts(40)
     good[7] = 0

@@ -134,7 +134,7 @@ def rewritten(source, target, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda meta, _: meta.update(format=2), "newer than this release"),
+        (lambda meta, _: meta.update(format=99), "newer than this release"),
         (lambda meta, _: meta.update(kind="basis"), "holds a basis"),
         (lambda meta, _: meta.update(padding="x" * 2**21), "1 MiB of metadata"),
         (lambda meta, _: meta["spec"].update(size=[8000, 8000]), "limit"),

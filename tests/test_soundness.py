@@ -22,8 +22,8 @@ def random_net(seed, channels):
     torch.manual_seed(seed)
     layers = [
         BoundedConv(channels, 6, 3, 1, 1, signed=True, grid=(2, 2)),
-        BoundedConv(6, 5, 2, 1, 1),
-        BoundedConv(5, 2, 3),
+        BoundedConv(6, 5, 2, 1, 1, pooled=seed % 2 == 0),
+        BoundedConv(5, 2, 3 if seed % 2 else 2),
     ]
     net = BoundedNet(layers).requires_grad_(False)
     for tensor in net.state_dict().values():

@@ -25,7 +25,7 @@ from principals.options import parse_eps, parse_rate, show_eps
 from principals.progress import log, track
 from principals.runtime import Device, device_of, pick_device
 
-FORMAT = 1
+FORMAT = 2
 _BISECTIONS = 14
 _BATCH_PIXELS = 1 << 17  # at working size: more would push the activations out of cache
 
@@ -285,6 +285,7 @@ def load(path: storage.PathLike, device: Device = "auto") -> Model:
     """Open a model file. It needs no network, and nothing in it is executed."""
     meta, tensors = storage.read_container(path, "model", FORMAT)
     with storage.blaming(path):
+        meta["spec"] = {"revision": 1, **meta["spec"]}  # format 1 does not say
         parts = {
             name: part(**{k: tuple(v) if isinstance(v, list) else v for k, v in meta[name].items()})
             for name, part in _PARTS.items()

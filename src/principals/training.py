@@ -35,6 +35,31 @@ class Clock:
         return table.index_select(0, self.step)[0]
 
 
+class Muon:
+    """Momentum, with each update's singular values levelled (Jordan et al., 2024).
+
+    `torch.optim.Muon` takes no convolutions, and needs bfloat16, which many processors lack.
+    """
+
+    def __init__(self, weights: Sequence[Tensor], weight_decay: float) -> None:
+        self.velocities = {weight: torch.zeros_like(weight).flatten(1) for weight in weights}
+        self.weight_decay = weight_decay
+
+    @torch.no_grad()
+    def step(self, learning_rate: Tensor) -> None:
+        """Move each weight about as far as Adam would."""
+        for weight, velocity in self.velocities.items():
+            assert weight.grad is not None
+            gradient = weight.grad.flatten(1)
+            update = gradient.lerp(velocity.lerp_(gradient, 0.1), 0.9)
+            update /= update.norm() + 1e-12
+            for _ in range(5):  # Newton-Schulz
+                gram = update @ update.T
+                update = 3.4445 * update + (2.0315 * gram @ gram - 4.775 * gram) @ update
+            update = 0.2 * max(update.shape) ** 0.5 * update.view(weight.shape)
+            weight.sub_(learning_rate * (update + self.weight_decay * weight))
+
+
 def trapezoid(steps: int) -> Tensor:
     """Rise for 5% of the steps, hold, and fall to zero over the last 60%."""
     t = (torch.arange(steps) + 0.5) / steps
@@ -60,29 +85,35 @@ def training_steps(
     learning_rate: float,
     weight_decay: float = 0.0,
     decoupled: bool = False,
+    orthogonal: Sequence[Tensor] = (),
 ) -> Iterator[int]:
-    """Minimise `loss` with Adam, yielding after each step. `module` ends in evaluation mode."""
+    """Minimise `loss`, yielding after each step. `module` ends in evaluation mode.
+
+    The `orthogonal` weights follow Muon, and the rest Adam.
+    """
     device = device_of(module)
     clock, current = Clock(rates, device), torch.zeros((), device=device)
     optimiser = torch.optim.Adam(
-        module.parameters(),
+        [weight for weight in module.parameters() if weight not in set(orthogonal)],
         current,
         betas=(0.9, 0.99 if decoupled else 0.999),
         weight_decay=weight_decay,
         decoupled_weight_decay=decoupled,
         fused=True,
     )
+    muon = Muon(orthogonal, weight_decay)
 
     module.train()
     for done in range(len(rates)):
         current.copy_(learning_rate * clock.rate)
-        optimiser.zero_grad()
+        module.zero_grad()
         with torch.enable_grad():
             loss(clock).backward()
         optimiser.step()
+        muon.step(current)
         clock.step += 1
         yield done + 1
-    optimiser.zero_grad()
+    module.zero_grad()
     module.eval()
     if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
         raise PrincipalsError("training diverged; try another --seed")

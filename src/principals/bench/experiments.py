@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 from principals.bench.cells import Cell, Measure
 from principals.bench.classifiers import summary_dims
@@ -18,6 +19,10 @@ DETECTORS = ("ae", "vae", "aae", "alocc", "gpnd", "arae", "puzzle-ae")
 ATTACKS = ("clean", "fgsm", "pgd", "mi-fgsm", "multadv", "framing", "transfer")
 ALL_SETS = (*CLASS_SETS, "mvtec", "shanghaitech")
 PRETRAINED = ("microsoft/resnet-50", "google/vit-base-patch16-224")
+COURSES = {
+    "quick": Course("small", epochs=10, attack_steps=2),
+    "paper": Course("resnet18", epochs=200, attack_steps=10),
+}
 CLEAN, PGD = Measure("clean"), Measure("pgd")
 
 
@@ -70,11 +75,13 @@ class Scope:
                 else:
                     yield data, Cell(task, method, defence, self.preset, self.steps, self.seed)
 
-    def classifier(self, data: str, **settings: object) -> Cell:
-        """A classifier's cell: the small network, or with `paper` a ResNet-18 for longer."""
-        network, epochs = ("resnet18", 200) if self.preset == "paper" else ("small", 30)
-        course = Course(network, dim=summary_dims(data)[0], epochs=self.epochs or epochs)
-        return Cell(data, "classifier", course=replace(course, seed=self.seed, **settings))  # type: ignore[arg-type]
+    def classifier(self, data: str, **settings: Any) -> Cell:
+        """A classifier's cell."""
+        usual = COURSES[self.preset]
+        course = replace(
+            usual, dim=summary_dims(data)[0], epochs=self.epochs or usual.epochs, seed=self.seed
+        )
+        return Cell(data, "classifier", course=replace(course, **settings))
 
 
 def _label(cell: Cell) -> str:
@@ -90,7 +97,10 @@ def _grid(
 ) -> Iterator[Entry]:
     """A row for each set and defence, and a column for each measure."""
     for (data, cell), (column, measure) in product(scope.cells(sets, defences), columns.items()):
-        yield Entry((data, _label(cell)), column, cell, measure, field)
+        # SOAP makes twenty passes for each score, so the quick preset attacks it on a sample.
+        costly = cell.defence == "soap" and cell.preset == "quick" and measure.name in ATTACKS[1:]
+        taken = replace(measure, images=scope.images) if costly else measure
+        yield Entry((data, _label(cell)), column, cell, taken, field)
 
 
 def _named(*names: str) -> dict[str, Measure]:
@@ -141,9 +151,8 @@ def table7(scope: Scope) -> Iterator[Entry]:
 
 
 def table8(scope: Scope) -> Iterator[Entry]:
-    plain: dict[str, object] = {"network": "resnet18"}
-    robust = plain | {"eps": 8 / 255}
-    rows = {"none": plain, "pgd-at": robust, "fd": robust | {"layer": "fd"}}
+    robust: dict[str, Any] = {"eps": 8 / 255}
+    rows = {"none": {}, "pgd-at": robust, "fd": robust | {"layer": "fd"}}
     for k_v in (1, 8, 64):
         rows[f"principals k_v={k_v}"] = robust | {"layer": "principals", "k_v": k_v}
     for data, name, field in product(scope.sets(["cifar10"]), rows, ("clean", "pgd")):
@@ -243,7 +252,7 @@ def audits(scope: Scope) -> Iterator[Entry]:
 
 
 def leak_table4(scope: Scope) -> Iterator[Entry]:
-    rows: dict[str, dict[str, object]] = {
+    rows: dict[str, dict[str, Any]] = {
         "SCE": {},
         "MMC": {"loss": "mmc"},
         "MMC-P-500": {"loss": "mmc", "training": "pca", "dim": 500},
@@ -327,7 +336,7 @@ EXPERIMENTS = {
     "table5": Experiment("AUROC of PrincipaLS's ablations under PGD", table5),
     "table6": Experiment("AUROC against k_V and k_S", table6),
     "table7": Experiment("AUROC under the variants of PGD", table7),
-    "table8": Experiment("Accuracy (%) of ResNet-18 classifiers", table8),
+    "table8": Experiment("Accuracy (%) of classifiers with the layer inside", table8),
     "table9": Experiment("AUROC with digits 0 and 2 normal", table9),
     "table10": Experiment("FPR at 95% TPR, with normal as the positive class", table10),
     "table11": Experiment("AUROC of VQ-VAE and PrincipaLS", table11),

@@ -1,11 +1,14 @@
 """Works out what is left to do, and does it here or on a Dask cluster."""
 
 import itertools
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+import torch
 
 from principals.bench import cost, output
 from principals.bench.cells import Cell, Measure
@@ -111,6 +114,8 @@ def _executor(workers: int, scheduler: str | None) -> Iterator[Executor]:
         else:
             local = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": None}
             client = dask.Client(n_workers=workers, threads_per_worker=1, **local)
+            for address, gpu in zip(client.nthreads(), itertools.cycle(_gpus())):
+                client.run(_see_only, gpu, workers=[address])
     except (OSError, ValueError) as error:
         raise PrincipalsError(f"cannot reach a Dask scheduler: {error}") from None
 
@@ -127,6 +132,16 @@ def _executor(workers: int, scheduler: str | None) -> Iterator[Executor]:
 
     with client:
         yield execute
+
+
+def _gpus() -> list[str]:
+    """This process's GPUs, by the names that CUDA_VISIBLE_DEVICES knows."""
+    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",")[:count] if listed else [*map(str, range(count))]
+
+
+def _see_only(gpu: str) -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpu
 
 
 def _work_alone(job: Job) -> Answer:

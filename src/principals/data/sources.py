@@ -4,7 +4,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -135,18 +135,19 @@ class VideoFile(Source):
     """One video file. It is decoded from its start, since few formats seek exactly."""
 
     path: Path
+    probed: tuple[int, float] | None = None  # a field, so that copies need not probe again
 
-    @cached_property
-    def _probed(self) -> tuple[int, float]:
+    def _probe(self) -> tuple[int, float]:
         from principals.data import video
 
-        return video.probe(self.path)
+        self.probed = self.probed or video.probe(self.path)
+        return self.probed
 
     def total(self) -> int:
-        return self._probed[0]
+        return self._probe()[0]
 
     def rate(self) -> float:
-        return self._probed[1]
+        return self._probe()[1]
 
     def pictures(self, indices: Iterable[int]) -> Iterator[Picture]:
         from principals.data import video

@@ -9,6 +9,7 @@ from principals.errors import PrincipalsError, one_of
 KINDS = ("whole", "local", "video")
 PRESETS = ("quick", "paper")
 MAX_SIDE = 8192
+REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,14 @@ class Spec:
     k_s: int = 8
     codebook: int = 8
     literal_output: bool = False
+    revision: int = REVISION  # of the certified detector's networks
 
     def __post_init__(self) -> None:
         one_of("kind", self.kind, KINDS)
         for field in fields(self):
             if isinstance(field.type, type) and type(getattr(self, field.name)) is not field.type:
                 raise PrincipalsError(f"{field.name} must be of type {field.type.__name__}")
-        limits = {"width": 256, "k_v": 2048, "k_s": 256, "codebook": 4096}
+        limits = {"width": 256, "k_v": 2048, "k_s": 256, "codebook": 4096, "revision": REVISION}
         for name, most in limits.items():
             if not 1 <= getattr(self, name) <= most:
                 raise PrincipalsError(f"{name} must lie between 1 and {most}")

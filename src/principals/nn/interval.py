@@ -62,11 +62,17 @@ def full_precision(device: torch.device) -> Iterator[None]:
             setting.fp32_precision = precision
 
 
+def _pool(x: Tensor) -> Tensor:
+    """The largest value of each 2x2 block, and then the mean, as twice the channels."""
+    return torch.cat([F.max_pool2d(x, 2), F.avg_pool2d(x, 2)], 1)
+
+
 class BoundedConv(nn.Module):
     """A convolution that maps points, or intervals.
 
     `signed` says that its input may be negative. With `grid`, the size of its output, each position
-    has a bias of its own, so that a patch knows where in the picture it is.
+    has a bias of its own, so that a patch knows where in the picture it is. With `pooled`, it first
+    halves a non-negative input by pooling, which unlike a learned stride never widens an interval.
 
     Between `start` and `finish` it has batch norm, without which interval training collapses (Shi
     et al., NeurIPS 2021), and its position bias is a smooth function of a few parameters.
@@ -83,8 +89,10 @@ class BoundedConv(nn.Module):
         padding: int = 0,
         signed: bool = False,
         grid: tuple[int, int] | None = None,
+        pooled: bool = False,
     ) -> None:
         super().__init__()
+        self.pooled, inputs = pooled, 2 * inputs if pooled else inputs
         shape = (kernel, kernel) if isinstance(kernel, int) else kernel
         self.stride, self.padding, self.signed = stride, padding, signed
         self.terms = inputs * shape[0] * shape[1]
@@ -97,12 +105,14 @@ class BoundedConv(nn.Module):
         self.coarse: _Coarse | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self._convolve(x, self.weight, self.bias)
+        y = self._convolve(_pool(x) if self.pooled else x, self.weight, self.bias)
         return y if self.place is None else y.add_(self.place.permute(0, 3, 1, 2))
 
     def bounds(self, x: Interval) -> Interval:
         """Where the output of `forward` can lie."""
-        half, margin = self.weight / 2, rounding(self.terms)
+        half, margin = self.weight / 2, rounding(self.terms + 4 * self.pooled)
+        if self.pooled:
+            x = Interval(*map(_pool, x))
         if self.norm is None:
             centre = self._convolve(x.high + x.low, half, self.bias)
         else:

@@ -84,10 +84,20 @@ def blur(x: Tensor, sigma: float) -> Tensor:
     return weights(x.shape[2]) @ x @ weights(x.shape[3]).T
 
 
-def stroke(x: Tensor, length: Tensor, width: Tensor, reach: float) -> Tensor:
-    """A bent ellipse, centred within `reach` of the middle: 1 at its centre, below 0 outside."""
+def sharpen(x: Tensor, most: float) -> Tensor:
+    """Warping blurs. Without this, a network learns to tell warped pictures by that alone."""
+    return x + uniform(x, 0, most) * (x - blur(x, 0.8))
+
+
+def placed(x: Tensor, reach: float) -> tuple[Tensor, Tensor]:
+    """Coordinates along and across a random line, from a point within `reach` of the middle."""
     across, down = coordinates(x)
     aspect = math.sqrt(x.shape[3] / x.shape[2])  # so that a round shape is round on a strip
     across, down = (across - around(x, reach)) * aspect, (down - around(x, reach)) / aspect
-    along, aside = rotated(across, down, around(x, math.pi))
+    return rotated(across, down, around(x, math.pi))
+
+
+def stroke(x: Tensor, length: Tensor, width: Tensor, reach: float) -> Tensor:
+    """A bent ellipse, centred within `reach` of the middle: 1 at its centre, below 0 outside."""
+    along, aside = placed(x, reach)
     return 1 - (along / length) ** 2 - ((aside + around(x, 1.2) * along**2) / width) ** 2

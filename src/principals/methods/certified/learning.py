@@ -16,7 +16,6 @@ from principals.training import Clock, run_training, training_steps, trapezoid
 RECIPES: dict[str, type[Recipe]] = {"whole": Whole, "local": Local, "video": Video}
 WIDTH = 16
 WEIGHT_DECAY = 0.1
-RAMP = 0.4  # the share of training over which the radius grows from zero
 _GUARD_PICTURES = 2000
 
 
@@ -39,12 +38,12 @@ def train(scorer: Certified, spec: Spec, lesson: Lesson) -> None:
         layer.start()
 
     def ramped(clock: Clock) -> torch.Tensor:
-        return loss(radius * (clock.progress / RAMP).clamp(max=1) ** 2)
+        return loss(radius * (clock.progress / recipe.ramp()).clamp(max=1) ** 2)
 
     rates, learning_rate = trapezoid(steps), recipe.learning_rate
-    run_training(
-        training_steps(scorer, ramped, rates, learning_rate, WEIGHT_DECAY, decoupled=True), steps
-    )
+    orthogonal = [layer.weight for layer in hidden if recipe.orthogonal]
+    run = training_steps(scorer, ramped, rates, learning_rate, WEIGHT_DECAY, True, orthogonal)
+    run_training(run, steps)
     with torch.no_grad():
         for layer in hidden:
             layer.finish()

@@ -13,6 +13,8 @@ from principals.methods.certified.drawing import (
     field,
     log_uniform,
     normal,
+    placed,
+    sharpen,
     stroke,
     uniform,
     warp,
@@ -22,7 +24,7 @@ from principals.methods.spec import Spec
 from principals.nn.interval import BoundedConv, BoundedNet
 
 TILE = 128  # defects are drawn tile by tile, so their size in working pixels is fixed
-DEFECTS = 4  # in each tile
+DEFECTS = 4  # blobs in each tile, beside one crack
 BATCH_PIXELS = 8 * TILE**2
 ALIGNED = 0.9  # the share of variance that the mean image explains in aligned data
 TEXTURE = 0.15  # and in a texture, which has no layout
@@ -62,41 +64,73 @@ def paint(x: Tensor) -> Tensor:
     return x.lerp(colour, uniform(x, 0.2, 1))
 
 
+def shade(x: Tensor) -> Tensor:
+    return x * _tint(x, 1.0).exp()
+
+
+def contrast(x: Tensor) -> Tensor:
+    """The same pattern, much fainter or much stronger."""
+    gain = torch.where(uniform(x) < 0.5, uniform(x, 0, 0.4), uniform(x, 1.7, 3))
+    return blur(x, 3).lerp(x, gain) + _tint(x, 0.06)
+
+
+def mark(x: Tensor) -> Tensor:
+    """Much darker or much lighter."""
+    darker, lighter = x * uniform(x, 0, 0.7), 1 - (1 - x) * uniform(x, 0.2, 0.85)
+    colour = 0.05 * normal(x, x.shape[1]) * (uniform(x) < 0.5)
+    return torch.where(uniform(x) < 0.5, darker, lighter) + colour
+
+
 FILLINGS: tuple[Callable[[Tensor], Tensor], ...] = (
-    *(slide, paint, smear, stain, slide, paste, roughen),
+    *(slide, paint, smear, stain, contrast, paste, roughen, shade, slide),
 )
 
 
-def outline(x: Tensor) -> Tensor:
-    """A soft mask: a ragged blob, or a long thin scratch."""
-    radius = log_uniform(x, 0.07, 0.3)
-    stretch = torch.where(uniform(x) < 0.5, log_uniform(x, 1, 4), 1)
+def blob(x: Tensor) -> Tensor:
+    """A soft mask: ragged, and often drawn out."""
+    radius = log_uniform(x, 0.05, 0.3)
+    stretch = torch.where(uniform(x) < 0.4, log_uniform(x, 1, 4), 1)
     shape = stroke(x, radius * stretch, (radius / stretch).clamp(min=0.015), 0.9)
     return ((shape + 0.35 * field(x, 16)) * log_uniform(x, 1.3, 12)).clamp(0, 1)
 
 
+def crack(x: Tensor) -> Tensor:
+    """A soft mask: a wandering line, a pixel or three wide."""
+    (along, aside), length = placed(x, 0.85), log_uniform(x, 0.08, 0.6)
+    wobble = uniform(x, 0, 0.06) * (along * uniform(x, 5, 25) + around(x, math.pi)).sin()
+    distance = (aside + around(x, 0.6) * along**2 / length + wobble).abs() * TILE / 2
+    ends = (30 * (length - along.abs())).clamp(0, 1)
+    return (log_uniform(x, 0.3, 1.5) + 0.5 - distance).clamp(0, 1) * ends
+
+
 class Local(PatchRecipe):
-    """Three strided convolutions and one more; each logit sees 38 pixels across."""
+    """A wide bank of filters, pooled, and two convolutions; each logit sees 42 pixels across."""
 
     side, max_side = 128, 1024
     default_steps, learning_rate = 2000, 8e-3
-    stride, coverage = 8, 0.25
-    normal_weight, hard_weight = 3.0, 0.5
+    orthogonal = True
+    stride, coverage = 8, 1 / 16
+    normal_weight, hard_weight = 1.5, 0.2
     aligned = texture = False
 
     @classmethod
     def network(cls, spec: Spec) -> BoundedNet:
         wide = spec.width
         quarter, eighth = ((spec.size[0] // by, spec.size[1] // by) for by in (4, 8))
-        return BoundedNet(
-            [
+        if spec.revision == 1:  # as saved in format 1
+            stem = [
                 BoundedConv(spec.channels, wide, 4, 2, 1, signed=True),
                 BoundedConv(wide, 2 * wide, 4, 2, 1, grid=quarter),
                 BoundedConv(2 * wide, 3 * wide, 4, 2, 1, grid=eighth),
-                BoundedConv(3 * wide, 3 * wide, 3, 1, 1),
-                BoundedConv(3 * wide, 1, 1, grid=eighth),
             ]
-        )
+        else:
+            stem = [
+                BoundedConv(spec.channels, 4 * wide, 6, 4, 1, signed=True, grid=quarter),
+                BoundedConv(4 * wide, 4 * wide, 1, grid=eighth, pooled=True),
+                BoundedConv(4 * wide, 3 * wide, 3, 1, 1),
+            ]
+        head = BoundedConv(3 * wide, 1, 1, grid=eighth)
+        return BoundedNet([*stem, BoundedConv(3 * wide, 3 * wide, 3, 1, 1), head])
 
     def prepare(self) -> Loss:
         x = self._sample()
@@ -117,6 +151,10 @@ class Local(PatchRecipe):
     def radius(self) -> float:
         return self.lesson.eps + min(0.3 * self.lesson.eps, 0.5 / 255)
 
+    def ramp(self) -> float:
+        """Without a mean image to subtract, features form slowly, and early bounds kill them."""
+        return 0.4 if self.aligned else 0.7
+
     def finish(self) -> None:
         """On aligned parts, level the logits, or the restless places would hide the quiet ones."""
         scorer, place = self.scorer, self.scorer.net.layers()[-1].place
@@ -134,17 +172,20 @@ class Local(PatchRecipe):
         good = self._good(count)
         spoiled = _by_tile(good, lambda tiles: self._add_defects(tiles, turn))
         change = (spoiled - good).abs().amax(1, keepdim=True)
-        return spoiled, change > VISIBLE + self.lesson.eps, change > 1 / 255
+        # A change counts for up to four times its area if it is strong, so that cracks count too.
+        strength = change / (VISIBLE + self.lesson.eps)
+        return spoiled, (strength > 1) * (strength / 8).clamp(0.25, 1), change > 1 / 255
 
     def _good(self, count: int) -> Tensor:
         """Training images, varied as far as their kind allows, so that none is memorised."""
         x, other = (self.lesson.images[self.draw(count)].float() for _ in range(2))
         if self.aligned:
-            x = warp(x.lerp(other, around(x, 0.6)), around(x, 0.03), 0.01, 0.01)
+            moved = warp(x.lerp(other, around(x, 0.6)), around(x, 0.03), 0.01, 0.01)
         elif self.texture:
-            x = warp(x, around(x, 0.1), 0.1, 0.5, mirror=True, padding="reflection")
+            moved = warp(x, around(x, 0.1), 0.1, 0.5, mirror=True, padding="reflection")
         else:
-            x = warp(x, around(x, 0.05), 0.03, 0.05, padding="reflection")
+            moved = warp(x, around(x, 0.1), 0.05, 0.1, padding="reflection")
+        x = torch.where(uniform(x) < 0.4, x, sharpen(moved, 0.5))
         return (x * (1 + around(x, 0.05))).clamp(0, 1)
 
     @staticmethod
@@ -152,8 +193,8 @@ class Local(PatchRecipe):
         x = good
         for at in range(turn * DEFECTS, (turn + 1) * DEFECTS):
             filling = FILLINGS[at % len(FILLINGS)](good).clamp(0, 1)
-            x = x.lerp(filling, outline(x) * (uniform(x) < 0.85))
-        return x
+            x = x.lerp(filling, blob(x) * (uniform(x) < 0.85))
+        return x.lerp(mark(good).clamp(0, 1), crack(x) * (uniform(x) < 0.85))
 
 
 def _by_tile(x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:

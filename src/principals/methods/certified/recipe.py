@@ -32,6 +32,7 @@ class Recipe(ABC):
     learning_rate: ClassVar[float]
     stride: ClassVar[int] = 4  # working pixels for each logit, or for each cell of the last map
     frames: ClassVar[int] = 1
+    orthogonal: ClassVar[bool] = False  # whether hidden layers learn by Muon
 
     @classmethod
     @abstractmethod
@@ -48,6 +49,10 @@ class Recipe(ABC):
     def radius(self) -> float:
         """The radius to train at."""
         return self.lesson.eps
+
+    def ramp(self) -> float:
+        """The share of training over which the radius grows from zero."""
+        return 0.4
 
     def typical_rows(self) -> Tensor:
         """The training pictures that show the guard what is usual."""
@@ -76,14 +81,14 @@ class Recipe(ABC):
 class PatchRecipe(Recipe):
     """Each training picture is spoiled in a few places, and each patch has a label of its own."""
 
-    coverage: ClassVar[float]  # of a patch, by visible change, for it to count as spoiled
+    coverage: ClassVar[float]  # the mean evidence in a patch for it to count as spoiled
     normal_weight: ClassVar[float]
     hard_weight: ClassVar[float]  # on each picture's highest normal patches
     uses: ClassVar[int] = 8  # of each made-up picture, on average
 
     @abstractmethod
     def spoil(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Spoiled pictures, where they visibly changed, and where they changed at all."""
+        """Spoiled pictures, each pixel's evidence of that in [0, 1], and where anything changed."""
 
     def patch_loss(self, batch_pixels: int) -> Loss:
         """The loss, on batches of about `batch_pixels` positions."""
@@ -109,11 +114,11 @@ class PatchRecipe(Recipe):
             x = bank[rows, :-2] / 255
             if known_bad is not None:
                 x = torch.cat([x, known_bad[self.draw(1, known_bad)].float()])
-            low, high = self.scorer.logit_bounds(self.scorer.box(x, radius))
-            total = self._loss(Interval(low[:batch], high[:batch]), spoiled[rows], normal[rows])
+            logits = self.scorer.logit_bounds(self.scorer.box(x, radius))
+            total = self._loss(logits.part(slice(batch)), spoiled[rows], normal[rows])
             if known_bad is None:
                 return total
-            return total + 0.3 * F.softplus(-self.scorer.pool(low[batch:])).mean()
+            return total + 0.3 * F.softplus(-self.scorer.pool(logits.low[batch:])).mean()
 
         return loss
 

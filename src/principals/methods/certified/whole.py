@@ -19,6 +19,7 @@ from principals.methods.certified.drawing import (
     log_uniform,
     normal,
     rotated,
+    sharpen,
     stroke,
     uniform,
     warp,
@@ -111,11 +112,6 @@ def clouds(x: Tensor) -> Tensor:
     for cells, strength in ((2, 0.12), (4, 0.14), (8, 0.11), (16, 0.06)):
         noise = noise + strength * (field(x, cells) + 0.3 * field(x, cells, x.shape[1]))
     return 0.47 + uniform(x, 0.1, 1.3) * noise
-
-
-def sharpen(x: Tensor, most: float) -> Tensor:
-    """Warping blurs. Without this, a network learns that whatever is sharp is normal."""
-    return x + uniform(x, 0, most) * (x - blur(x, 0.8))
 
 
 SPOILERS: tuple[Callable[[Tensor], Tensor], ...] = (
