@@ -1,6 +1,6 @@
 """`python -m principals`."""
 
-from principals.cli import main
+from principals.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

@@ -1,6 +1,7 @@
 """A fitted model: a scorer, its threshold, and the file that holds them."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -27,7 +28,7 @@ from principals.runtime import Device, device_of, pick_device
 
 FORMAT = 2
 _BISECTIONS = 14
-_BATCH_PIXELS = 1 << 17  # at working size: more would push the activations out of cache
+_BATCH_VALUES = 1 << 21  # working pixels times width: more would push activations out of cache
 
 Scores = NDArray[np.float32]
 
@@ -253,7 +254,7 @@ class Model:
             self.reading,
             lambda x: self.scorer.frontend.convert(x.to(device)),
             scale=1 if device.type == "cpu" else 16,
-            most=-(-_BATCH_PIXELS // (self.spec.size[0] * self.spec.size[1])),
+            most=math.ceil(_BATCH_VALUES / (self.spec.width * math.prod(self.spec.size))),
         )
         return track(found, "scoring", count(sources), length)
 

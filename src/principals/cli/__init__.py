@@ -3,6 +3,7 @@
 Commands import the library when they run, so that `--help` does not wait for PyTorch.
 """
 
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -61,3 +62,12 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(BAD_INPUT)
     finally:
         log.removeHandler(handler)
+
+
+def run() -> None:
+    """`main` in a process of its own, where collecting PyTorch's many objects is wasted time."""
+    gc.set_threshold(100_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

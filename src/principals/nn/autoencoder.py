@@ -59,7 +59,8 @@ class Layer(nn.Module):
             return F.conv2d(x, weight, bias, padding=1)
         # Mixing channels commutes with upsampling and shifting, and at half size costs a quarter.
         height, width, channels = x.shape[2], x.shape[3], len(weight)
-        taps = F.linear(x.permute(0, 2, 3, 1), weight.permute(2, 3, 0, 1).flatten(0, 2))
+        mixing = weight.permute(2, 3, 0, 1).flatten(0, 2)[:, :, None, None]
+        taps = F.conv2d(x, mixing).permute(0, 2, 3, 1)  # on processors, faster than F.linear
         taps = taps.unflatten(3, (3, 3 * channels)).transpose(2, 3)  # (B, H, 3, W, 3 * C)
         wide = _left_multiply(self.columns, taps.reshape(-1, 3 * width, channels))
         y = _left_multiply(self.rows, wide.reshape(-1, 3 * height, 2 * width * channels))

@@ -30,8 +30,8 @@ def _grain(steps: Tensor) -> Tensor:
 
 def _gap(a: Interval, b: Interval) -> Interval:
     """The range of |a - b|."""
-    least = torch.maximum(a.low - b.high, b.low - a.high).relu_()
-    return Interval(least, torch.maximum(a.high - b.low, b.high - a.low))
+    above, below = a.low - b.high, b.low - a.high
+    return Interval(torch.maximum(above, below).relu_(), torch.minimum(above, below).neg_())
 
 
 class Guard(nn.Module):

@@ -110,7 +110,7 @@ class Local(PatchRecipe):
     default_steps, learning_rate = 2000, 8e-3
     orthogonal = True
     stride, coverage = 8, 1 / 16
-    normal_weight, hard_weight = 1.5, 0.2
+    normal_weight, hard_weight = 2.0, 0.3
     aligned = texture = False
 
     @classmethod
