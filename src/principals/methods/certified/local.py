@@ -107,7 +107,7 @@ class Local(PatchRecipe):
     """A wide bank of filters, pooled, and two convolutions; each logit sees 42 pixels across."""
 
     side, max_side = 128, 1024
-    default_steps, learning_rate = 2000, 8e-3
+    default_steps, learning_rate = 1500, 8e-3
     orthogonal = True
     stride, coverage = 8, 1 / 16
     normal_weight, hard_weight = 2.0, 0.3
