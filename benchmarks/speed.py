@@ -18,6 +18,7 @@ from statistics import median
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from literal import Literal, training_step
 from PIL import Image
 
@@ -33,6 +34,7 @@ HERE = Path(__file__).resolve().parent
 EPS = 8 / 255
 PAPER_STEPS = 50 * 47  # 50 epochs of 6,000 images
 FAST_MFLOP = 140  # for each image, in the full-width model's fast path
+PEAK_SHAPES = (32, 256, 18, 18), (256, 256, 3, 3)  # a convolution that shows the machine's limit
 
 
 class Race:
@@ -76,17 +78,27 @@ class Race:
 def scoring(race):
     x = race.noise(8192 if race.gpu else 128)
     fast, plain = (race.full_width(defence, x[:128]) for defence in ("principals", "none"))
-    literal, side = Literal.like(fast), 8192 if race.gpu else 2048
-    square = torch.rand(side, side, device=race.device)
+    literal = Literal.like(fast)
+    maps, kernel = (torch.rand(shape, device=race.device) for shape in PEAK_SHAPES)
+    maps = maps.contiguous(memory_format=torch.channels_last)
     ours, theirs, undefended, peak = race.time(
-        lambda: fast(x), lambda: literal(x), lambda: plain(x), lambda: square @ square, runs=15
+        lambda: fast(x),
+        lambda: literal(x),
+        lambda: plain(x),
+        lambda: F.conv2d(maps, kernel),
+        runs=15,
     )
-    rate, limit = len(x) / median(ours), 2 * side**3 / median(peak)
+    rate, limit = len(x) / median(ours), 2 * 32 * 16 * 16 * kernel.numel() / median(peak)
     note = f"{rate:,.0f} images/s; scores within {(fast(x) - literal(x)).abs().max():.0e}"
     if not race.gpu:
-        note += f"; {rate * FAST_MFLOP * 1e6 / limit:.0%} of a {limit / 1e9:.0f} GFLOP/s product"
+        note += f"; {rate * FAST_MFLOP * 1e6 / limit:.0%} of {limit / 1e9:.0f} GFLOP/s"
     race.add(f"Score {len(x)} images, full width", ours, "literal", theirs, note)
     race.add("The same", ours, "our undefended", undefended)
+    if not race.gpu:  # small batches stay in the cache, which helps the literal version most
+        ours, theirs = race.time(
+            *(lambda net=net: [*map(net, x.split(32))] for net in (fast, literal)), runs=15
+        )
+        race.add("The same, in batches of 32", ours, "literal", theirs)
 
 
 def training(race):

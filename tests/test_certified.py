@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -64,6 +66,16 @@ def test_a_black_frame_in_the_good_folder_is_listed_and_still_flagged():
     model = principals.fit(good, steps=20)
     assert model.least_normal[0].path == "images[7]"
     assert model.predict(good[7]).all()
+
+
+@pytest.mark.parametrize("strays", [0, 1, 3])
+def test_defective_images_among_the_held_out_do_not_raise_the_threshold(local_model, strays):
+    model, good = copy.copy(local_model), parts(40, seed=4)
+    model.calibrate(np.concatenate([good, good[:strays] * 0]))
+    assert model.threshold == pytest.approx(model.bounds(good)[1].max())
+    assert model.calibration.strays == strays
+    assert model.calibration.rate == pytest.approx((strays + 1) / (41 + strays))
+    assert ("look defective" in str(model.calibration)) == bool(strays)
 
 
 @pytest.mark.parametrize("method", ["certified", "ae"])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from principals import methods, storage
-from principals.calibration import Calibration, conformal
+from principals.calibration import Calibration, conformal, count_strays
 from principals.data.discovery import Data, find
 from principals.data.reader import Batch, Item, Reading, batches, count, length, readable
 from principals.data.sources import Failure, Source
@@ -207,7 +207,7 @@ class Model:
             raise PrincipalsError(f"no pictures are left to set a threshold on: {cause}")
         if familiar:
             log.info("left out %d pictures that the model was trained on", familiar)
-        self.calibration = _calibration(good, rate)
+        self.calibration = _calibration(good, rate, self.scorer)
         return [*(replace(verdict, threshold=self.threshold) for verdict in good), *failures]
 
     def scorer_for(self, batch: Batch) -> Scorer:
@@ -312,9 +312,12 @@ def _neighbours(item: Item, earlier: Item | None) -> bool:
     return item.source is earlier.source and item.time - earlier.time < MARGIN_SECONDS
 
 
-def _calibration(good: list[Verdict], rate: float) -> Calibration:
-    worst = [verdict.score if verdict.upper is None else verdict.upper for verdict in good]
-    found = conformal(np.array(worst, np.float32), rate, good[0].upper is not None)
+def _calibration(good: list[Verdict], rate: float, scorer: Scorer) -> Calibration:
+    scores = np.array([verdict.score for verdict in good], np.float32)
+    worst = np.array([v.score if v.upper is None else v.upper for v in good], np.float32)
+    # One defective image among the good must not lift the threshold over every other defect.
+    strays = count_strays(scores, worst, lambda threshold: scorer.heat_range(threshold)[1])
+    found = conformal(worst, rate, good[0].upper is not None, strays)
     if not all(verdict.fps for verdict in good):
         return found
     alarms = Alarms()
