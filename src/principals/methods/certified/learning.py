@@ -29,7 +29,7 @@ def build(spec: Spec) -> Certified:
 
 def train(scorer: Certified, spec: Spec, lesson: Lesson) -> None:
     """Train `scorer` in place."""
-    steps = lesson.steps or RECIPES[spec.kind].default_steps
+    steps = lesson.steps or RECIPES[spec.kind].steps_for(lesson.eps)
     recipe = RECIPES[spec.kind](scorer, lesson, steps)
     with torch.no_grad():
         loss, radius = recipe.prepare(), recipe.radius()

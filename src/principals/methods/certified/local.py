@@ -107,7 +107,7 @@ class Local(PatchRecipe):
     """A wide bank of filters, pooled, and two convolutions; each logit sees 42 pixels across."""
 
     side, max_side = 128, 1024
-    default_steps, learning_rate = 1500, 8e-3
+    default_steps, learning_rate = 2000, 8e-3
     orthogonal = True
     stride, coverage = 8, 1 / 16
     normal_weight, hard_weight = 2.0, 0.3
@@ -131,6 +131,11 @@ class Local(PatchRecipe):
             ]
         head = BoundedConv(3 * wide, 1, 1, grid=eighth)
         return BoundedNet([*stem, BoundedConv(3 * wide, 3 * wide, 3, 1, 1), head])
+
+    @classmethod
+    def steps_for(cls, eps: float) -> int:
+        """Large budgets switch off units as training goes on, so they stop sooner."""
+        return cls.default_steps if eps <= 4 / 255 else cls.default_steps * 3 // 4
 
     def prepare(self) -> Loss:
         x = self._sample()

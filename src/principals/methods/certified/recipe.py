@@ -39,6 +39,11 @@ class Recipe(ABC):
     def network(cls, spec: Spec) -> BoundedNet:
         """Untrained."""
 
+    @classmethod
+    def steps_for(cls, eps: float) -> int:
+        """How long to train, unless the user says."""
+        return cls.default_steps
+
     @abstractmethod
     def prepare(self) -> Loss:
         """Fit the scorer's fixed parts, make up anomalies, and return the training loss."""
