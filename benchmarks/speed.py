@@ -194,9 +194,11 @@ def files(race):
         )
 
     def bare(model, x, count):
+        """Resize once, score and bound, on floats that are already in memory."""
         with torch.no_grad():
             for _ in range(count // len(x)):
-                model.scorer(x), model.scorer.bounds(x, model.eps)
+                small = model.scorer.frontend.convert(x).repeat(1, len(model.reading.lags), 1, 1)
+                model.scorer(small), model.scorer.bounds(small, model.eps)
 
     (folder,) = named.parse("mvtec:bottle").folders
     model = principals.fit(folder, steps=20, device=race.device)  # speed does not depend on weights
@@ -206,7 +208,7 @@ def files(race):
             paths = [Path(scratch, f"{at}.{suffix}") for at in range(1000)]
             for path, image in zip(paths, sources * 5, strict=True):
                 image.save(path, compress_level=1)
-            x = torch.rand(10, 3, *model.spec.size, device=race.device)
+            x = torch.rand(10, 3, 256, 256, device=race.device)
             ours, theirs, tenth = race.time(
                 lambda paths=paths: list(model.verdicts(paths)),
                 lambda paths=paths, x=x: (
@@ -235,7 +237,7 @@ def files(race):
         principals.fit("ped2", steps=20, device=race.device),
         named.parse("ped2").test()[:4],
     )
-    x, count = torch.rand(8, 3, *model.spec.size, device=race.device), sum(c.total() for c in clips)
+    x, count = torch.rand(8, 3, 240, 360, device=race.device), sum(c.total() for c in clips)
 
     def decode():
         for clip in clips:

@@ -49,7 +49,7 @@ class Frontend(nn.Module):
         if given > self.channels:
             red, green, blue = x.unflatten(1, (frames, 3)).unbind(2)
             x = (red * _LUMA[0]).add(green, alpha=_LUMA[1]).add(blue, alpha=_LUMA[2])
-        x = resize(x, self.size)
+        x = resize(x.contiguous(), self.size)  # planes resize faster than interleaved colours
         return x.repeat_interleave(3, 1) if given < self.channels else x
 
     def blank(self, x: Tensor) -> Tensor:

@@ -124,14 +124,12 @@ class BoundedConv(nn.Module):
         else:
             width, scale = x.high.sub(x.low, alpha=1 / (1 + 2 * margin)), 1 + 2 * margin
         constant = self.bias.abs()
-        if self.place is not None:  # a runtime may start its sum from this term
+        if self.place is not None:  # one more term of the sum, in whatever order
             constant = constant + self.place.abs().amax((0, 1, 2))
         radius = self._convolve(width, half.abs() * scale, margin * constant + _UNDERFLOW)
-        low, high = centre - radius, centre + radius
-        if self.place is None:
-            return Interval(low, high)
-        place = (self.coarse() if self.coarse else self.place).permute(0, 3, 1, 2)
-        return Interval(low.add_(place), high.add_(place))
+        if self.place is not None:
+            centre += (self.coarse() if self.coarse else self.place).permute(0, 3, 1, 2)
+        return Interval(centre - radius, centre + radius)
 
     def start(self) -> None:
         """Add the parts that only training needs."""

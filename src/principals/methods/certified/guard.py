@@ -19,8 +19,10 @@ _EDGE = 0.05  # a step between pixels that is larger counts no more towards grai
 _TINY = 1e-12  # keeps the gradient of a square root finite
 
 
-def _rms(x: Tensor, dims: tuple[int, ...] = (1, 2, 3)) -> Tensor:
-    return (x.square().mean(dims) + _TINY).sqrt()
+def _rms(x: Tensor) -> Tensor:
+    """Over the last three axes."""
+    rows = x.flatten(-3)
+    return (torch.linalg.vector_norm(rows, dim=-1).square() / rows.shape[-1] + _TINY).sqrt()
 
 
 def _grain(steps: Tensor) -> Tensor:
@@ -66,7 +68,7 @@ class Guard(nn.Module):
             _rms(now[..., 1:] - now[..., :-1]),
             _rms(now[..., 1:, :] - now[..., :-1, :]),
             *([_grain((now[..., 1:] - now[..., :-1]).abs())] if self.grain else []),
-            _rms(thumbnail[:, None] - self.prototypes, (2, 3, 4)).amin(1),
+            _rms(thumbnail[:, None] - self.prototypes).amin(1),
         ]
         if self.moves:
             found.append(_rms(now - x[:, : self.channels]))
@@ -86,7 +88,7 @@ class Guard(nn.Module):
             map(_rms, across),
             map(_rms, _gap(now.part(np.s_[..., 1:, :]), now.part(np.s_[..., :-1, :]))),
             *([map(_grain, across)] if self.grain else []),
-            (_rms(end, (2, 3, 4)).amin(1) for end in apart),
+            (_rms(end).amin(1) for end in apart),
         ]
         if self.moves:
             found.append(map(_rms, _gap(now, x.part(np.s_[:, : self.channels]))))
