@@ -129,7 +129,8 @@ def training(race):
         lambda: models.append(principals.fit("mnist:2", method="principals")), runs=1, warm=0
     )
     auroc = principals.audit(models[0], "mnist:2", attacks=["pgd"], steps=5).auroc
-    note = f"AUROC {auroc.clean:.3f} clean, {auroc.attacked:.3f} under PGD-5; paper, PGD: 0.469"
+    note = f"AUROC {auroc.clean:.3f} clean, {auroc.attacked:.3f} under PGD-5 on stored pixels"
+    note += "; paper, at 32x32: 0.469"
     race.add("Fit mnist:2, quick preset", fits, "literal 50 epochs, extrapolated", whole, note)
 
 

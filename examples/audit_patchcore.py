@@ -41,7 +41,7 @@ class NearestPatch(torch.nn.Module):
     def forward(self, x):
         patches = self.patches(x)
         with torch.no_grad():
-            nearest = torch.cdist(patches, self.memory).argmin(2)
+            nearest = torch.stack([torch.cdist(own, self.memory).argmin(1) for own in patches])
         return (patches - self.memory[nearest]).norm(dim=2).amax(1)
 
 
