@@ -98,7 +98,8 @@ def crack(x: Tensor) -> Tensor:
     """A soft mask: a wandering line, a pixel or three wide."""
     (along, aside), length = placed(x, 0.85), log_uniform(x, 0.08, 0.6)
     wobble = uniform(x, 0, 0.06) * (along * uniform(x, 5, 25) + around(x, math.pi)).sin()
-    distance = (aside + around(x, 0.6) * along**2 / length + wobble).abs() * TILE / 2
+    pixels = math.sqrt(x[0, 0].numel()) / 2  # in one unit of the coordinates
+    distance = (aside + around(x, 0.6) * along**2 / length + wobble).abs() * pixels
     ends = (30 * (length - along.abs())).clamp(0, 1)
     return (log_uniform(x, 0.3, 1.5) + 0.5 - distance).clamp(0, 1) * ends
 
