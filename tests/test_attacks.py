@@ -96,3 +96,15 @@ def test_our_attacks_are_as_strong_as_foolbox_at_equal_steps(model, request):
     theirs = (Y * (scorer(foolbox_pgd(scorer, X, ANOMALOUS, EPS, 40)) - scorer(X))).mean()
     assert gain(scorer, "apgd", Setup(EPS, 20, restarts=2)).mean() >= 0.999 * theirs
     assert gain(scorer, "pgd", Setup(EPS, 40)).mean() >= 0.99 * theirs
+
+
+@pytest.mark.parametrize(
+    ("name", "setup"),
+    [("pgd", Setup(EPS)), ("apgd", Setup(EPS)), ("framing", Setup.paper(EPS))],
+)
+def test_attacks_get_off_a_black_background(name, setup):
+    """A reconstruction is never quite black, so at black the gradient points out of the box."""
+    torch.manual_seed(0)
+    black, normal = torch.zeros_like(X), torch.zeros_like(ANOMALOUS)
+    found = attack(name, lambda x: (x - 1e-3).square().mean((1, 2, 3)), black, normal, setup)
+    assert (found.images[..., 0, :] > EPS / 2).float().mean() > 0.9

@@ -131,7 +131,10 @@ ATTACKS = {
     "pgd": Attack(_pgd),
     "mi-fgsm": Attack(lambda j: j.climb(j.objective, momentum=1)),
     "multadv": Attack(_pgd, lambda x, s: RatioBox.around(x, Budgets.like(s.eps).ratio)),
-    "framing": Attack(_pgd, lambda x, s: Box.frame(x, s.frame_eps or Budgets.like(s.eps).frame)),
+    "framing": Attack(  # a black border is a local optimum, so start elsewhere
+        lambda j: j.climb(j.objective, restart=True),
+        lambda x, s: Box.frame(x, s.frame_eps or Budgets.like(s.eps).frame),
+    ),
     "transfer": Attack(_transfer),
     "knowledgeable-a": Attack(lambda j: _knowledgeable(j, None)),
     "knowledgeable-b": Attack(lambda j: _knowledgeable(j, j.box.origin)),

@@ -58,7 +58,8 @@ class Box(Threat):
         return self.project(x + gradient.sign() * (share * self.radius))
 
     def random(self) -> Tensor:
-        return self.project(self.origin + (2 * torch.rand_like(self.origin) - 1) * self.radius)
+        """Uniform in the box. Clipped noise would leave half of all black pixels stuck at zero."""
+        return self.project(self.low.lerp(self.high, torch.rand_like(self.origin)))
 
     def on_grid(self, x: Tensor, levels: int = 255) -> Tensor:
         """The nearest allowed images that a file can hold exactly."""
