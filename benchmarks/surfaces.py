@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image, ImageDraw
 
-from principals.data import named
+from principals.data import named, splits
 from principals.data.reader import stills
 from principals.methods.certified.drawing import (
     around,
@@ -94,10 +94,9 @@ def damaged(x, turn, rng):
 
 def turned_bottles():
     known = named.parse("mvtec:bottle")
-    train, test = (
-        torch.cat([*stills(part, torch.clone)]) for part in (known.train(), known.test())
-    )
-    is_bad = torch.tensor([source.label(at) for source in known.test() for at in source.indices()])
+    sources = known.train(), known.test()
+    train, test = (torch.cat([*stills(part, torch.clone)]) for part in sources)
+    is_bad = torch.from_numpy(splits.labels(sources[1]))
     parts = train, test[~is_bad].repeat(4, 1, 1, 1), test[is_bad]
     return [warp(x, around(x, 3.14), 0.08, 0.15) for x in parts]
 

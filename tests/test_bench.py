@@ -28,6 +28,15 @@ def test_every_table_and_figure_is_there():
     assert names <= set(EXPERIMENTS)
 
 
+@pytest.mark.parametrize(("preset", "images"), [("quick", 4), ("paper", None)])
+def test_only_the_quick_preset_attacks_soap_on_a_sample(digits, tmp_path, preset, images):
+    scope = replace(TINY, preset=preset, defences=["soap", "apae"])
+    plan = Plan(["table1", "table2", "table3"], scope, tmp_path)
+    for cell, measures in plan.wanted.items():
+        attacked = {measure.images for measure in measures if measure.name != "clean"}
+        assert attacked == {images if cell.defence == "soap" else None}
+
+
 def test_the_papers_experiments_run_and_share_their_cells(
     digits, short_training, tmp_path, monkeypatch
 ):

@@ -28,7 +28,9 @@ from principals.runtime import Device, device_of, pick_device
 
 FORMAT = 2
 _BISECTIONS = 14
-_BATCH_VALUES = 1 << 21  # working pixels times width: more would push activations out of cache
+_CACHED_ACTIVATIONS = (
+    1 << 21
+)  # working pixels times width: more would push activations out of cache
 
 Scores = NDArray[np.float32]
 
@@ -254,7 +256,7 @@ class Model:
             self.reading,
             lambda x: self.scorer.frontend.convert(x.to(device)),
             scale=1 if device.type == "cpu" else 16,
-            most=math.ceil(_BATCH_VALUES / (self.spec.width * math.prod(self.spec.size))),
+            most=math.ceil(_CACHED_ACTIVATIONS / (self.spec.width * math.prod(self.spec.size))),
         )
         return track(found, "scoring", count(sources), length)
 

@@ -93,15 +93,15 @@ def training_steps(
     """
     device = device_of(module)
     clock, current = Clock(rates, device), torch.zeros((), device=device)
+    muon = Muon(orthogonal, weight_decay)
     optimiser = torch.optim.Adam(
-        [weight for weight in module.parameters() if weight not in set(orthogonal)],
+        [weight for weight in module.parameters() if weight not in muon.velocities],
         current,
         betas=(0.9, 0.99 if decoupled else 0.999),
         weight_decay=weight_decay,
         decoupled_weight_decay=decoupled,
         fused=True,
     )
-    muon = Muon(orthogonal, weight_decay)
 
     module.train()
     for done in range(len(rates)):

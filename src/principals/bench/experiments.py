@@ -75,6 +75,13 @@ class Scope:
                 else:
                     yield data, Cell(task, method, defence, self.preset, self.steps, self.seed)
 
+    def affordable(self, entry: Entry) -> Entry:
+        """SOAP makes twenty passes for each score, so the quick preset attacks it on a sample."""
+        cell, measure = entry.cell, entry.measure
+        if cell.defence == "soap" and cell.preset == "quick" and measure.name in ATTACKS[1:]:
+            return replace(entry, measure=replace(measure, images=self.images))
+        return entry
+
     def classifier(self, data: str, **settings: Any) -> Cell:
         """A classifier's cell."""
         usual = COURSES[self.preset]
@@ -97,10 +104,7 @@ def _grid(
 ) -> Iterator[Entry]:
     """A row for each set and defence, and a column for each measure."""
     for (data, cell), (column, measure) in product(scope.cells(sets, defences), columns.items()):
-        # SOAP makes twenty passes for each score, so the quick preset attacks it on a sample.
-        costly = cell.defence == "soap" and cell.preset == "quick" and measure.name in ATTACKS[1:]
-        taken = replace(measure, images=scope.images) if costly else measure
-        yield Entry((data, _label(cell)), column, cell, taken, field)
+        yield Entry((data, _label(cell)), column, cell, measure, field)
 
 
 def _named(*names: str) -> dict[str, Measure]:

@@ -30,11 +30,12 @@ class Plan:
 
     def __init__(self, names: Sequence[str], scope: Scope, out: PathLike) -> None:
         one_of("preset", scope.preset, PRESETS)
+        for name in names:
+            one_of("experiment", name, EXPERIMENTS)
         self.scope, self.out = scope, Path(out)
         self.store = Store(self.out / "cells")
         self.entries = {
-            name: list(EXPERIMENTS[one_of("experiment", name, EXPERIMENTS)].entries(scope))
-            for name in names
+            name: [*map(scope.affordable, EXPERIMENTS[name].entries(scope))] for name in names
         }
         self.wanted = defaultdict[Cell, dict[Measure, None]](dict)
         for entry in itertools.chain(*self.entries.values()):

@@ -59,17 +59,18 @@ def evenly(total: int, most: int) -> list[int]:
 
 def thin(sources: Sequence[Source], each: int) -> list[Source]:
     """Up to `each` normal pictures and as many anomalous ones, spread evenly."""
-    labels = _labels(sources)
-    sides = np.flatnonzero(~labels), np.flatnonzero(labels)
+    anomalous = labels(sources)
+    sides = np.flatnonzero(~anomalous), np.flatnonzero(anomalous)
     return take(sources, (side[at] for side in sides for at in evenly(len(side), each)))
 
 
 def normal(sources: Sequence[Source]) -> list[Source]:
     """The pictures that are not labelled anomalous."""
-    return take(sources, np.flatnonzero(~_labels(sources)))
+    return take(sources, np.flatnonzero(~labels(sources)))
 
 
-def _labels(sources: Sequence[Source]) -> NDArray[np.bool_]:
+def labels(sources: Sequence[Source]) -> NDArray[np.bool_]:
+    """Whether each picture in use is anomalous."""
     return np.array([source.label(at) for source in sources for at in source.indices()], bool)
 
 
