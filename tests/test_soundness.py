@@ -1,6 +1,9 @@
 """A false certificate is the worst possible bug. These try hard to find one."""
 
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +14,8 @@ from principals import methods
 from principals.attacks import Box, Setup, attack
 from principals.methods import Spec
 from principals.nn import interval
-from principals.nn.interval import BoundedConv, BoundedNet, Interval, full_precision
+from principals.nn.interval import BoundedConv, BoundedNet, Interval
+from principals.runtime import full_precision
 
 
 def within(values, low, high):
@@ -123,6 +127,25 @@ def test_a_callers_low_precision_does_not_reach_the_scorer(whole_model):
     with torch.autocast(DEVICE.type, torch.bfloat16):
         assert torch.equal(whole_model.scorer(x), usual)
         assert within(usual, *whole_model.scorer.bounds(x, 0))
+
+
+def test_precision_stays_full_until_the_last_thread_is_done(request):
+    kernel, entered, alone = torch.backends.mkldnn.matmul, threading.Event(), threading.Event()
+    request.addfinalizer(partial(setattr, kernel, "fp32_precision", kernel.fp32_precision))
+    kernel.fp32_precision = "bf16"
+
+    def outlast():
+        with full_precision(DEVICE):
+            entered.set()
+            alone.wait(10)
+            return kernel.fp32_precision
+
+    with ThreadPoolExecutor(1) as pool:
+        with full_precision(DEVICE):
+            seen = pool.submit(outlast)
+            entered.wait(10)
+        alone.set()
+    assert (seen.result(), kernel.fp32_precision) == ("ieee", "bf16")
 
 
 def test_the_radius_is_certified_and_nearly_the_largest(whole_model):

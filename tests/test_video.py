@@ -82,6 +82,17 @@ def test_a_truncated_video_is_reported(name, video_model, tmp_path):
         video_model.score(path)
 
 
+@pytest.mark.parametrize("name", ["clip.mov", "clip.mkv", "clip.avi"])
+def test_a_video_cut_anywhere_in_its_header_is_refused(name, video_model, tmp_path):
+    options = {"movflags": "faststart"} if "mov" in name else None
+    path = write_video(tmp_path / name, CLIP, options=options)
+    whole = path.read_bytes()
+    for length in range(0, 1200, 17):
+        path.write_bytes(whole[:length])
+        with pytest.raises(PrincipalsError):
+            video_model.score(path)
+
+
 def test_a_playlist_named_like_a_video_is_not_followed(video_model, tmp_path):
     write_video(tmp_path / "real.mov", CLIP)
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile real.mov\n")

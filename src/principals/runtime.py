@@ -1,7 +1,8 @@
-"""Devices, precision and seeds."""
+"""Devices, precision, seeds and memory."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import nn
@@ -37,6 +38,38 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=fast, cache_enabled=False)
 
 
+class _PlainKernels:
+    """PyTorch's switches are process-wide: the first thread in sets them, the last out resets."""
+
+    def __init__(self) -> None:
+        self.lock, self.inside, self.undo = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.inside:
+                self.undo.enter_context(torch.backends.nnpack.flags(False))
+                for kernel in (torch.backends.mkldnn.conv, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
+                    self.undo.callback(setattr, kernel, "fp32_precision", kernel.fp32_precision)
+                    kernel.fp32_precision = "ieee"
+            self.inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.inside -= 1
+            if not self.inside:
+                self.undo.close()
+
+
+_PLAIN_KERNELS = _PlainKernels()
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Switch off whatever would make float32 arithmetic coarser than a bound's margins allow."""
+    with _PLAIN_KERNELS, torch.autocast(device.type, enabled=False):
+        yield
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Make random draws repeatable, and give the caller's random state back afterwards."""
@@ -65,3 +98,9 @@ def frozen(module: object) -> Iterator[None]:
     finally:
         for part, training in modes:
             part.training = training
+
+
+# glibc hands freed memory back to the system once it exceeds twice the largest block freed so far
+# (mallopt(3)), so each batch would fault its pages in again: a quarter of the time of scoring.
+# Freeing one block, just under the largest size that counts, lets batches reuse their memory.
+torch.empty(31 << 20, dtype=torch.uint8, device="cpu")

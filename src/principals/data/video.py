@@ -27,7 +27,9 @@ def _opened(path: Path) -> Iterator[InputContainer]:
         ):
             if not video.streams.video:
                 raise PrincipalsError("it has no video stream")
-            check_area(video.streams.video[0].height, video.streams.video[0].width)
+            if (codec := video.streams.video[0].codec_context) is None:
+                raise PrincipalsError("truncated, damaged or in an unknown codec")
+            check_area(codec.height, codec.width)
             yield video
     except (av.FFmpegError, OSError) as error:
         raise PrincipalsError(f"truncated, damaged or not a video ({error.strerror})") from None

@@ -6,8 +6,6 @@ once for the arithmetic of the bound. Steps that are increasing and act on one v
 no margin, because rounding is increasing too.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -45,21 +43,6 @@ def rounding(terms: int) -> float:
     """The relative margin for a sum of `terms` products, with a few roundings around it."""
     error = (terms + 8) * UNIT_ROUNDOFF
     return 2.1 * error / (1 - 2 * error)
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Switch off whatever would make float32 arithmetic coarser than the margins allow."""
-    settings = torch.backends.mkldnn.conv, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before = [setting.fp32_precision for setting in settings]
-    try:
-        for setting in settings:
-            setting.fp32_precision = "ieee"
-        with torch.autocast(device.type, enabled=False), torch.backends.nnpack.flags(False):
-            yield
-    finally:
-        for setting, precision in zip(settings, before, strict=True):
-            setting.fp32_precision = precision
 
 
 def _pool(x: Tensor) -> Tensor:

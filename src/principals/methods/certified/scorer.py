@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from principals.methods.certified.guard import Guard
 from principals.nn import Frontend
 from principals.nn.frontend import resize
-from principals.nn.interval import BoundedNet, Interval, full_precision
+from principals.nn.interval import BoundedNet, Interval
 from principals.nn.scorer import BoundedScorer
+from principals.runtime import full_precision
 
 TOP_PATCHES = 3
-VIDEO_SMOOTHING = 3  # passes of a 3x3 mean
+VIDEO_SMOOTHING = 3  # passes of a 3x3 mean, as a moving object spans many patches
 COMPONENTS = 16  # of the principal subspace that explains whole-image scores
 HEAT_SPAN = 4.0  # logits from the threshold to either end of the colour scale
 
@@ -41,7 +42,7 @@ class Features(nn.Module):
         """For a point, pass it twice. For one end of an interval, pass that end and the other."""
         if self.frames == 1:
             return (x - self.usual) * self.gain.abs()
-        unusual = x - self.usual.repeat(1, self.frames, 1, 1)
+        unusual = (x.unflatten(1, (self.frames, -1)) - self.usual).flatten(1, 2)
         change = x[:, self.channels :] - opposite[:, : -self.channels]
         zones = zip((unusual, change), self.dead_zone.abs().unbind(), strict=True)
         return torch.cat([part - part.clamp(-zone, zone) for part, zone in zones], 1)
@@ -59,9 +60,7 @@ class Certified(BoundedScorer):
         shape = (frontend.channels, frontend.size, frontend.frames)
         self.frontend, self.net = frontend, net
         self.features, self.guard = Features(*shape), Guard(*shape, grain=not whole)
-        self.smoothing = (
-            VIDEO_SMOOTHING if frontend.frames > 1 else 0
-        )  # a moving object spans many patches
+        self.smoothing = VIDEO_SMOOTHING if frontend.frames > 1 else 0
         self.is_opening = False
         # Added last, where it needs no rounding margin: scores that provably tie then still do.
         self.register_buffer("offset", torch.zeros(()))
@@ -110,6 +109,7 @@ class Certified(BoundedScorer):
         return flat.topk(min(TOP_PATCHES, flat.shape[1])).values.mean(1) + self.offset
 
     def _smooth(self, logits: Tensor) -> Tensor:
+        logits = logits.clone(memory_format=torch.contiguous_format)  # this layout pools faster
         for _ in range(self.smoothing):
             logits = F.avg_pool2d(logits, 3, 1, 1, count_include_pad=False)
         return logits
