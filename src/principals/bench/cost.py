@@ -11,12 +11,17 @@ from principals.bench.work import context
 from principals.methods import DEFENCES, reconstruction
 
 # Seconds for one image to go forwards and backwards.
-_AUTOENCODER = {"quick": 1.8e-4, "paper": 1.2e-3}
-_CERTIFIED = 1.5e-4
+_AUTOENCODER = {"quick": 4.5e-4, "paper": 1.6e-3}
+_CERTIFIED = 2.5e-4
 _CLASSIFIERS = {"small": 4e-4, "resnet18": 1e-2, "resnet50": 3e-2, "wide": 3e-2, "dense": 1e-2}
 _PRETRAINED = 0.4
+# Passes that a training step adds, and how much dearer a defence makes each.
+_ATTACK_STEP = 0.7
+_DETECTORS = {"vae": 0.5, "aae": 0.3, "alocc": 0.3, "gpnd": 1.1, "arae": 3.2, "puzzle-ae": 1}
+_TRAINING = {"rotnet-at": 3, "soap": 3, "fd": 1.8}
+_SCORING = {"soap": 15, "apae": 4, "fd": 1.8}
 _TEST_IMAGES = 2000
-_PASSES = {"clean": 1, "certified": 1, "speed": 0.2, "audit": 250, "square": 400, "linf": 10}
+_PASSES = {"clean": 0.4, "fgsm": 1.4, "certified": 1, "speed": 0.2, "audit": 250, "square": 400, "linf": 10}
 _PASSES |= {"attacks": 700, "summary": 100, "curves": 12}
 
 
@@ -25,8 +30,8 @@ def seconds(cell: Cell, measures: Sequence[Measure], trains: bool) -> float:
     images = context(cell)["training_images"]
     tested = sum((m.images or _TEST_IMAGES) * _PASSES.get(m.name, m.steps) for m in measures)
     if course := cell.course:
-        passes = course.epochs * images * (1 + course.attack_steps * bool(course.eps))
-        return float(_CLASSIFIERS[course.network] * (trains * passes + tested))
+        seen = course.epochs * images * (1 + course.attack_steps * bool(course.eps))
+        return float(_CLASSIFIERS[course.network] * (trains * seen + tested))
     if "/" in cell.method:
         return _PRETRAINED * tested / _PASSES["curves"]
     if cell.method == "certified":
@@ -34,7 +39,8 @@ def seconds(cell: Cell, measures: Sequence[Measure], trains: bool) -> float:
     recipe = reconstruction.RECIPES[cell.preset]
     paper = reconstruction.PAPER_EPOCHS * math.ceil(images / recipe.batch)
     steps = cell.steps or (paper if cell.preset == "paper" else reconstruction.QUICK_STEPS)
-    passes = 1 + recipe.attack_steps * (DEFENCES[cell.defence].adversarial and cell.adversarial)
-    passes *= {"rotnet-at": 3, "soap": 3, "fd": 2}.get(cell.defence, 1)
-    tested *= {"soap": 15, "apae": 4}.get(cell.defence, 1)
+    attacks = recipe.attack_steps * (DEFENCES[cell.defence].adversarial and cell.adversarial)
+    passes = 1 + _DETECTORS.get(cell.method, 0) + _ATTACK_STEP * attacks
+    passes *= _TRAINING.get(cell.defence, 1)
+    tested *= _SCORING.get(cell.defence, 1)
     return float(_AUTOENCODER[cell.preset] * (trains * steps * recipe.batch * passes + tested))
