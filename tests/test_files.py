@@ -11,6 +11,8 @@ from PIL import Image
 
 import principals
 from principals import PrincipalsError
+from principals.data import pixels, reader
+from principals.data.discovery import find
 from principals.data.pixels import read_image, to_unit
 
 COLOUR = parts(1, seed=4)[0] // 32 * 32  # few enough colours for a palette
@@ -141,6 +143,15 @@ def test_a_truncated_file_gets_no_verdict_and_does_not_stop_the_rest(suffix, cli
     assert run.status == 2
     assert [("score" in row, "error" in row) for row in run.rows] == [(1, 0), (0, 1), (1, 0)]
     assert str(broken) in run.err
+
+
+def test_files_are_decoded_in_order_and_only_so_far_ahead(tmp_path, monkeypatch):
+    (source,), opened = find(write_images(tmp_path, rings(90))), []
+    monkeypatch.setattr(reader, "_BURST_VALUES", 7 * rings(1).size)
+    monkeypatch.setattr(pixels, "read_image", lambda path: opened.append(path) or read_image(path))
+    ahead = {p.index: len(opened) - p.index for p, _ in reader.loaded(source, range(90))}
+    assert list(ahead) == list(range(90))
+    assert 7 <= max(ahead.values()) <= 7 + 4 * reader._THREADS
 
 
 def test_a_huge_image_is_refused_from_its_header(tmp_path):

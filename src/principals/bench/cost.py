@@ -21,7 +21,15 @@ _DETECTORS = {"vae": 0.5, "aae": 0.3, "alocc": 0.3, "gpnd": 1.1, "arae": 3.2, "p
 _TRAINING = {"rotnet-at": 3, "soap": 3, "fd": 1.8}
 _SCORING = {"soap": 15, "apae": 4, "fd": 1.8}
 _TEST_IMAGES = 2000
-_PASSES = {"clean": 0.4, "fgsm": 1.4, "certified": 1, "speed": 0.2, "audit": 250, "square": 400, "linf": 10}
+_PASSES = {
+    "clean": 0.4,
+    "fgsm": 1.4,
+    "certified": 1,
+    "speed": 0.2,
+    "audit": 250,
+    "square": 400,
+    "linf": 10,
+}
 _PASSES |= {"attacks": 700, "summary": 100, "curves": 12}
 
 

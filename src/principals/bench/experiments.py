@@ -249,10 +249,10 @@ def audits(scope: Scope) -> Iterator[Entry]:
         yield from _grid(scope, sets, defences, {name: Measure(name, images=scope.images)})
     oblivious = {"oblivious pgd": Measure("pgd-oblivious", images=scope.images)}
     yield from _grid(scope, sets, ("soap", "apae"), oblivious)
+    audit = Measure("audit", images=scope.images)
     for field in ("apgd", "square", "attacked", "masked"):
-        yield from _grid(
-            scope, sets, defences, {field: Measure("audit", images=scope.images)}, field
-        )
+        yield from _grid(scope, sets, defences, {field: audit}, field)
+    yield from _grid(scope, sets, ["certified"], {"proven": audit}, "certified")
 
 
 def leak_table4(scope: Scope) -> Iterator[Entry]:

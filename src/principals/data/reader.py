@@ -21,7 +21,10 @@ from principals.progress import track
 
 BATCH_IMAGES = 256
 BATCH_VALUES = 1 << 21  # a batch of this many floats stays within a processor's cache
+_BURST_VALUES = 1 << 24
 _THREADS = min(8, os.cpu_count() or 1)
+
+Loaded = tuple[Picture, Tensor] | Failure
 
 
 @dataclass(frozen=True)
@@ -100,25 +103,41 @@ def length(batch: Batch | Failure) -> int:
     return 1 if isinstance(batch, Failure) else len(batch.items)
 
 
-def loaded(source: Source, indices: Iterable[int]) -> Iterator[tuple[Picture, Tensor] | Failure]:
+def loaded(source: Source, indices: Iterable[int]) -> Iterator[Loaded]:
     """Decode pictures in order, several files at a time. A failure stops only a video."""
     try:
         pictures = source.pictures(indices)
-        if not isinstance(source, ImageFiles):
+        if isinstance(source, ImageFiles):
+            yield from _in_bursts(_load_in_threads(pictures))
+        else:
             yield from map(_load, pictures)
-            return
-        with ThreadPoolExecutor(_THREADS) as pool:
-            ahead: deque[Future[tuple[Picture, Tensor] | Failure]] = deque()
-            for picture in pictures:
-                ahead.append(pool.submit(_load, picture))
-                if len(ahead) > 4 * _THREADS:
-                    yield ahead.popleft().result()
-            yield from (future.result() for future in ahead)
     except PrincipalsError as error:
         yield Failure(source.name, str(error))
 
 
-def _load(picture: Picture) -> tuple[Picture, Tensor] | Failure:
+def _load_in_threads(pictures: Iterable[Picture]) -> Iterator[Loaded]:
+    with ThreadPoolExecutor(_THREADS) as pool:
+        ahead: deque[Future[Loaded]] = deque()
+        for picture in pictures:
+            ahead.append(pool.submit(_load, picture))
+            if len(ahead) > 4 * _THREADS:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _in_bursts(results: Iterable[Loaded]) -> Iterator[Loaded]:
+    """Decoding and scoring each use every core, so they are faster in turns than side by side."""
+    burst, values = [], 0
+    for result in results:
+        burst.append(result)
+        values += 0 if isinstance(result, Failure) else result[1].numel()
+        if values >= _BURST_VALUES or len(burst) >= BATCH_IMAGES:
+            yield from burst
+            burst, values = [], 0
+    yield from burst
+
+
+def _load(picture: Picture) -> Loaded:
     try:
         return picture, picture.load()
     except PrincipalsError as error:
@@ -189,7 +208,7 @@ def _stack(pictures: list[Tensor]) -> Tensor:
 
 
 def _groups(
-    results: Iterable[tuple[Picture, Tensor] | Failure], reading: Reading, scale: float, most: int
+    results: Iterable[Loaded], reading: Reading, scale: float, most: int
 ) -> Iterator[list[tuple[Picture, Tensor]] | Failure]:
     """Gather neighbours of one shape and type. 8-bit pixels stay so, to be scaled all at once."""
     group: list[tuple[Picture, Tensor]] = []
