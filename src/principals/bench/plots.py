@@ -56,7 +56,8 @@ def _sweep(means: Means, axis: str) -> Figure:
 
 def _bars(means: Means) -> Figure:
     figure, (plot,) = figures.panels(1, 1, 6, 1 + 0.25 * len(means))
-    plot.barh([", ".join(row) for row, _ in means], list(means.values()), log=True)
+    bars = plot.barh([", ".join(row) for row, _ in means], list(means.values()))
+    plot.bar_label(bars, fmt="%.3g", padding=3)
     plot.set(xlabel=next(iter(means))[1])
     plot.invert_yaxis()
     return figure
@@ -79,6 +80,7 @@ def _pictures(results: Results) -> Figure:
         ]
         for entry, result in results.items()
         for part in ("inputs", "reconstructions")
+        if part in result
     }
     return figures.contact_sheet(rows)
 
