@@ -171,7 +171,7 @@ def batches(
                 Item(source, p.index, p.path, p.time, p.fps, (raw.shape[1], raw.shape[2]))
                 for p, raw in group
             ]
-            x = convert(to_unit(_stack([raw for _, raw in group])))
+            x = convert(to_unit(torch.stack([raw for _, raw in group])))
             yield from (
                 window.batches(x, items) if len(reading.lags) > 1 else [Batch(x, items, False)]
             )
@@ -199,12 +199,6 @@ def _with_history(source: Source, reading: Reading) -> Sequence[int]:
         return source.indices()
     back = math.ceil(max(reading.lags) * (source.rate() or 1))
     return sorted({at for index in source.only for at in range(max(0, index - back), index + 1)})
-
-
-def _stack(pictures: list[Tensor]) -> Tensor:
-    if pictures[0].stride(0) == 1:  # interleaved, as decoders give them: copy without transposing
-        return torch.stack([p.permute(1, 2, 0) for p in pictures]).permute(0, 3, 1, 2)
-    return torch.stack(pictures)
 
 
 def _groups(
