@@ -28,9 +28,7 @@ from principals.runtime import Device, device_of, pick_device
 
 FORMAT = 2
 _BISECTIONS = 14
-_CACHED_ACTIVATIONS = (
-    1 << 21
-)  # working pixels times width: more would push activations out of cache
+_CACHED_ACTIVATIONS = 1 << 21  # a batch's working pixels times width; more would not fit in cache
 
 Scores = NDArray[np.float32]
 
