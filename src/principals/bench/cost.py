@@ -15,9 +15,10 @@ _AUTOENCODER = {"quick": 4.5e-4, "paper": 1.6e-3}
 _CERTIFIED = 2.5e-4
 _CLASSIFIERS = {"small": 4e-4, "resnet18": 1e-2, "resnet50": 3e-2, "wide": 3e-2, "dense": 1e-2}
 _PRETRAINED = 0.4
-# Passes that a training step adds, and how much dearer a defence makes each.
+# Passes added to a training step.
 _ATTACK_STEP = 0.7
 _DETECTORS = {"vae": 0.5, "aae": 0.3, "alocc": 0.3, "gpnd": 1.1, "arae": 3.2, "puzzle-ae": 1}
+# How many times dearer a defence makes a pass.
 _TRAINING = {"rotnet-at": 3, "soap": 3, "fd": 1.8}
 _SCORING = {"soap": 15, "apae": 4, "fd": 1.8}
 _TEST_IMAGES = 2000
@@ -29,8 +30,10 @@ _PASSES = {
     "audit": 250,
     "square": 400,
     "linf": 10,
+    "attacks": 700,
+    "summary": 100,
+    "curves": 12,
 }
-_PASSES |= {"attacks": 700, "summary": 100, "curves": 12}
 
 
 def seconds(cell: Cell, measures: Sequence[Measure], trains: bool) -> float:
