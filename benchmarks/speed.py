@@ -23,18 +23,24 @@ from literal import Literal, training_step
 from PIL import Image
 
 import principals
-from principals import methods
-from principals.attacks import Setup, attack
+from principals.attacks import AttackConfig, attack
 from principals.data import named
 from principals.data.classes import read_classes
-from principals.methods import Lesson, Spec, reconstruction
-from principals.runtime import pick_device
+from principals.methods import Request, TrainingData
+from principals.methods.autoencoder import AutoEncoding
+from principals.methods.autoencoder import method as reconstruction
+from principals.support.runtime import pick_device
 
 HERE = Path(__file__).resolve().parent
 EPS = 8 / 255
 PAPER_STEPS = 50 * 47  # 50 epochs of 6,000 images
 FAST_MFLOP = 140  # for each image, in the full-width model's fast path
 PEAK_SHAPES = (32, 256, 18, 18), (256, 256, 3, 3)  # a convolution that shows the machine's limit
+
+
+def paper(defence, channels=1, **options):
+    request = Request("ae", "whole", channels, (32, 32))
+    return AutoEncoding.plan(request, defence=defence, preset="paper", **options)
 
 
 class Race:
@@ -67,8 +73,8 @@ class Race:
         print(self.rows[-1], file=sys.stderr)
 
     def full_width(self, defence, x):
-        spec = Spec("ae", defence, "whole", x.shape[1], (32, 32), 64)
-        return methods.train(spec, Lesson(x, EPS, "paper", steps=1, adversarial=False), 0)
+        spec = paper(defence, x.shape[1], steps=1, adversarial=False)
+        return spec.fit(TrainingData(x, EPS))
 
     def noise(self, count, channels=3):
         return torch.rand(count, channels, 32, 32, device=self.device)
@@ -102,10 +108,10 @@ def scoring(race):
 
 
 def training(race):
-    x, spec = race.noise(128, 1), Spec("ae", "principals", "whole", 1, (32, 32), 64)
+    x, spec = race.noise(128, 1), paper("principals", steps=1000)
     literal = Literal(1).to(race.device)
     optimiser = torch.optim.Adam(literal.parameters(), 5e-5, weight_decay=1e-4)
-    steps = reconstruction.steps(methods.build(spec), spec, Lesson(x, EPS, "paper", steps=1000))
+    steps = spec.training_steps(spec.build().to(race.device), TrainingData(x, EPS))
     effort = {"runs": 30, "warm": 6} if race.gpu else {"runs": 3}
     ours, theirs = race.time(
         steps.__next__, lambda: training_step(literal, optimiser, x, EPS), **effort
@@ -113,8 +119,8 @@ def training(race):
     race.add("One adversarial training step, full width", ours, "literal", theirs)
     whole = [PAPER_STEPS * seconds for seconds in theirs]
     if race.gpu:
-        lesson = Lesson(race.noise(6000, 1), EPS, "paper")
-        (fits,) = race.time(lambda: methods.train(spec, lesson, 0), runs=1, warm=0)
+        data = TrainingData(race.noise(6000, 1), EPS)
+        (fits,) = race.time(lambda: paper("principals").fit(data), runs=1, warm=0)
         race.add("The paper's 50 epochs, one class", fits, "literal, extrapolated", whole)
         return
     precision, reconstruction.mixed_precision = (
@@ -141,7 +147,7 @@ def attacking(race):
     fast, labels = race.full_width("principals", x), torch.arange(64, device=race.device) % 2 == 0
     literal, found = Literal.like(fast), {}
     ours, theirs = race.time(
-        lambda: found.update(ours=attack("pgd", fast, x, labels, Setup(EPS, 10)).images),
+        lambda: found.update(ours=attack("pgd", fast, x, labels, AttackConfig(EPS, 10)).images),
         lambda: found.update(theirs=foolbox_pgd(literal, x, labels, EPS, 10)),
         runs=3,
     )
@@ -198,7 +204,7 @@ def files(race):
         """Resize once, score and bound, on floats that are already in memory."""
         with torch.no_grad():
             for _ in range(count // len(x)):
-                small = model.scorer.frontend.convert(x).repeat(1, len(model.reading.lags), 1, 1)
+                small = model.scorer.frontend.convert(x).repeat(1, len(model.input_spec.lags), 1, 1)
                 model.scorer(small), model.scorer.bounds(small, model.eps)
 
     (folder,) = named.parse("mvtec:bottle").folders

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 import principals
-from principals import methods
 from principals.data import named
 from principals.data.discovery import find
 from principals.data.reader import stills
 from principals.leaking import fit_basis, subspace
-from principals.methods import Lesson, Spec
+from principals.methods import TrainingData
+from principals.methods.autoencoder import AutoEncoding
 
 TASKS, DIM, STEPS = ("mnist:2", "fashion-mnist:0"), 50, 300
 
@@ -28,9 +28,10 @@ for defence in ("none", "principals"):
             torch.manual_seed(0)
             if training != "ordinary":
                 x = basis.project(x, DIM) if training == "pca" else subspace.noise(x, basis, DIM)
-            spec, eps = Spec("ae", defence, "whole", 1, (32, 32), 16), named.parse(task).eps
-            lesson = Lesson(principals.nn.Frontend(1, spec.size)(x), eps, steps=STEPS)
-            scorer = methods.train(spec, lesson, seed=0)
+            shape = {"kind": "whole", "channels": 1, "size": (32, 32), "width": 16}
+            spec = AutoEncoding(method="ae", defence=defence, steps=STEPS, **shape)
+            x = principals.nn.Frontend(1, spec.size)(x)
+            scorer = spec.fit(TrainingData(x, named.parse(task).eps))
             audit = principals.audit(scorer, task, attacks=["pgd"], steps=10, limit=200)
             found.append(audit.auroc.values()[:2])
         print(

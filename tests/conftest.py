@@ -8,7 +8,7 @@ from made_up import footage, parts, rings, stained, write_digits, write_images
 
 import principals
 from principals.cli import main
-from principals.methods import certified, reconstruction
+from principals.methods import certified
 
 SHARED = Path(__file__).resolve().parents[2] / "shared/data"
 
@@ -44,8 +44,8 @@ def _no_downloads(monkeypatch):
 
 @pytest.fixture
 def short_training(monkeypatch):
-    monkeypatch.setattr(reconstruction, "QUICK_STEPS", 3)
-    monkeypatch.setattr("principals.methods.approximator.STEPS", 4)
+    monkeypatch.setattr("principals.methods.autoencoder.method.QUICK_STEPS", 3)
+    monkeypatch.setattr("principals.methods.autoencoder.approximator.STEPS", 4)
     for recipe in certified.RECIPES.values():
         monkeypatch.setattr(recipe, "default_steps", 10)
 

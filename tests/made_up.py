@@ -7,7 +7,8 @@ import pytest
 import torch
 from PIL import Image
 
-from principals.runtime import pick_device
+from principals.methods.autoencoder import AutoEncoding
+from principals.support.runtime import pick_device
 
 DEVICE = pick_device()  # where there is a GPU, the suite runs on it
 
@@ -95,3 +96,8 @@ def write_digits(root, train=20, test=10):
         for part, content in files.items():
             (root / f"mnist/{name}-{part}-ubyte.gz").write_bytes(gzip.compress(content))
     return root
+
+
+def autoencoding(method="ae", defence="none", channels=1, side=16, width=4, **settings):
+    shape = {"kind": "whole", "channels": channels, "size": (side, side), "width": width}
+    return AutoEncoding(method=method, defence=defence, **shape, **settings)

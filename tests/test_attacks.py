@@ -4,9 +4,9 @@ import torch
 from made_up import DEVICE, bars, floats, rings
 from torch.testing import assert_close
 
-from principals.attacks import ATTACKS, Attack, Ball, Setup, attack
+from principals.attacks import ATTACKS, Attack, AttackConfig, Ball, attack
 from principals.attacks.gradient import checkpoints, pgd
-from principals.methods.approximator import learn_stand_in
+from principals.methods.autoencoder.approximator import learn_stand_in
 
 EPS = 0.06
 X = floats(np.concatenate([rings(6, seed=1), bars(6)]))
@@ -25,7 +25,7 @@ def test_gradient_attacks_find_the_optimum_against_a_constant_reconstruction(nam
     farthest = torch.maximum((low - mean).square(), (high - mean).square())
     nearest = (mean.clamp(low, high) - mean).square()
     best = torch.where(ANOMALOUS, nearest.mean((1, 2, 3)), farthest.mean((1, 2, 3)))
-    setup = Setup(EPS, steps=100, random_start=False)
+    setup = AttackConfig(EPS, steps=100, random_start=False)
     found = attack(name, lambda x: (x - mean).square().mean((1, 2, 3)), X, ANOMALOUS, setup)
     assert_close(found.scores, best, rtol=1e-3, atol=1e-5)
 
@@ -34,7 +34,7 @@ def test_gradient_attacks_find_the_optimum_against_a_constant_reconstruction(nam
 def test_each_attack_does_harm_within_its_budget(name, ae_model):
     scorer = ae_model.scorer
     stand_in = learn_stand_in(scorer, scorer.frontend(X), EPS) if "approx" in name else None
-    setup = Setup(EPS, 5, queries=30, weight=0.1, substitute=scorer, stand_in=stand_in)
+    setup = AttackConfig(EPS, 5, queries=30, weight=0.1, substitute=scorer, stand_in=stand_in)
     images, scores = attack(name, scorer, X, ANOMALOUS, setup)
     change = (images - X).abs()
     assert 0 <= images.min() <= images.max() <= 1
@@ -54,14 +54,14 @@ def test_each_attack_does_harm_within_its_budget(name, ae_model):
 
 def test_an_attack_that_cheats_is_brought_back_within_budget(monkeypatch):
     monkeypatch.setitem(ATTACKS, "cheat", Attack(lambda job: job.box.origin + 5))
-    images, _ = attack("cheat", lambda x: x.mean((1, 2, 3)), X, ANOMALOUS, Setup(EPS))
+    images, _ = attack("cheat", lambda x: x.mean((1, 2, 3)), X, ANOMALOUS, AttackConfig(EPS))
     assert (images - X).abs().max() == pytest.approx(EPS, abs=1e-6)
     assert torch.equal(images[ANOMALOUS], X[ANOMALOUS])  # it made them easier, so they stay clean
 
 
 @pytest.mark.parametrize("name", ["knowledgeable-a", "knowledgeable-b"])
 def test_a_knowledgeable_attack_with_no_weight_is_pgd(name, ae_model):
-    setup = Setup(EPS, 5, random_start=False, keep_worst=False, weight=0)
+    setup = AttackConfig(EPS, 5, random_start=False, keep_worst=False, weight=0)
     plain = gain(ae_model.scorer, "pgd", setup)
     assert_close(gain(ae_model.scorer, name, setup), plain, rtol=1e-2, atol=1e-5)
 
@@ -71,7 +71,7 @@ def test_eot_sees_through_a_noisy_gradient():
         return (x + 4 * torch.randn_like(x) * (x - x.detach())).mean((1, 2, 3))
 
     torch.manual_seed(0)
-    alone, averaged = (gain(scorer, "fgsm", Setup(EPS, draws=n)).mean() for n in (1, 40))
+    alone, averaged = (gain(scorer, "fgsm", AttackConfig(EPS, draws=n)).mean() for n in (1, 40))
     assert averaged > 3 * alone
 
 
@@ -94,13 +94,13 @@ def test_our_attacks_are_as_strong_as_foolbox_at_equal_steps(model, request):
     scorer = request.getfixturevalue(model).scorer
     torch.manual_seed(0)
     theirs = (Y * (scorer(foolbox_pgd(scorer, X, ANOMALOUS, EPS, 40)) - scorer(X))).mean()
-    assert gain(scorer, "apgd", Setup(EPS, 20, restarts=2)).mean() >= 0.999 * theirs
-    assert gain(scorer, "pgd", Setup(EPS, 40)).mean() >= 0.99 * theirs
+    assert gain(scorer, "apgd", AttackConfig(EPS, 20, restarts=2)).mean() >= 0.999 * theirs
+    assert gain(scorer, "pgd", AttackConfig(EPS, 40)).mean() >= 0.99 * theirs
 
 
 @pytest.mark.parametrize(
     ("name", "setup"),
-    [("pgd", Setup(EPS)), ("apgd", Setup(EPS)), ("framing", Setup.paper(EPS))],
+    [("pgd", AttackConfig(EPS)), ("apgd", AttackConfig(EPS)), ("framing", AttackConfig.paper(EPS))],
 )
 def test_attacks_get_off_a_black_background(name, setup):
     """A reconstruction is never quite black, so at black the gradient points out of the box."""

@@ -13,7 +13,7 @@ from principals.bench import EXPERIMENTS, Plan, Scope, runner
 from principals.bench.cells import Cell, Measure
 from principals.bench.experiments import Entry
 from principals.bench.published import published
-from principals.methods import reconstruction
+from principals.methods.autoencoder.settings import PRESETS, Preset
 
 TINY = Scope(data=["mnist"], classes=["1"], steps=2, epochs=1, images=4)
 
@@ -41,7 +41,7 @@ def test_the_papers_experiments_run_and_share_their_cells(
     digits, short_training, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("principals.attacks.catalogue.square", lambda _, box, queries: box.high)
-    monkeypatch.setitem(reconstruction.RECIPES, "quick", reconstruction.Recipe(8, 16, 1e-3, 0, 1))
+    monkeypatch.setitem(PRESETS, "quick", Preset(8, 16, 1e-3, 0, 1))
     names = [n for n in EXPERIMENTS if "leak" not in n and n not in ("table8", "audit")]
     scope = replace(TINY, defences=["none", "principals", "certified"])
     plan = Plan(names, scope, tmp_path)
@@ -96,9 +96,7 @@ def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(
         replace(scope, preset="paper"),
     ):
         assert Plan(["table5"], changed, tmp_path).remaining()
-    monkeypatch.setitem(
-        reconstruction.RECIPES, "quick", replace(reconstruction.RECIPES["quick"], batch=8)
-    )
+    monkeypatch.setitem(PRESETS, "quick", replace(PRESETS["quick"], batch=8))
     assert Plan(["table5"], scope, tmp_path).remaining()
 
 

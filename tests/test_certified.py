@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 import principals
 from principals import PrincipalsError
 from principals.calibration import conformal
-from principals.methods.certified.local import _by_tile
+from principals.methods.certified.synthesis.defects import by_tile
 
 
 def mishaps(good):
@@ -98,7 +98,7 @@ def test_outliers_are_learned_from_and_recorded(kind):
     def margin(**extra):
         model = principals.fit(rings(40), kind=kind, steps=60, **extra)
         box = model.scorer.box(
-            torch.tensor(odd[20:]).permute(0, 3, 1, 2).to(model.scorer.offset) / 255, 0
+            torch.tensor(odd[20:]).permute(0, 3, 1, 2).to(model.scorer.pooling.offset) / 255, 0
         )
         return model.origin.outliers, model.scorer.net_bounds(box).low.mean()
 
@@ -110,7 +110,7 @@ def test_outliers_are_learned_from_and_recorded(kind):
 def test_tiles_go_back_where_they_came_from():
     x = torch.rand(2, 3, 256, 384)
     shapes = []
-    assert torch.equal(_by_tile(x, lambda tiles: shapes.append(tiles.shape) or 2 * tiles), 2 * x)
+    assert torch.equal(by_tile(x, lambda tiles: shapes.append(tiles.shape) or 2 * tiles), 2 * x)
     assert shapes == [(12, 3, 128, 128)]
 
 

@@ -15,9 +15,10 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import principals
-from principals import storage
 from principals.attacks import ATTACKS
-from principals.methods import DEFENCES, METHODS
+from principals.methods import METHODS
+from principals.methods.autoencoder import DEFENCES
+from principals.support import storage
 
 
 def one_line(run, cause):
@@ -101,7 +102,7 @@ def test_bad_settings_get_one_line(options, cause, cli, line, tmp_path):
 
 
 def test_no_command_overwrites_an_input_or_a_model(cli, line, monkeypatch):
-    monkeypatch.setattr("principals.methods.train", None)  # each must stop before any training
+    monkeypatch.setattr("principals.methods.Method.fit", None)  # each must stop before any training
     model, image = line / "model.safetensors", line / "good/0.png"
     before = model.read_bytes(), image.read_bytes()
     sides = ("--normal", line / "good", "--anomalous", line / "bad")
@@ -142,8 +143,8 @@ def rewritten(source, target, change):
         (lambda meta, _: meta["calibration"].update(threshold="x"), "damaged"),
         (lambda meta, _: meta["reading"].update(lags=[1, 0]), "damaged"),
         (lambda meta, _: meta.pop("eps"), "damaged"),
-        (lambda _, tensors: tensors.pop("offset"), "damaged"),
-        (lambda _, tensors: tensors.update(offset=torch.tensor(torch.nan)), "NaN"),
+        (lambda _, tensors: tensors.pop("pooling.offset"), "damaged"),
+        (lambda _, tensors: tensors["pooling.offset"].fill_(torch.nan), "NaN"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -5,13 +5,13 @@ import copy
 import numpy as np
 import pytest
 import torch
-from made_up import bars, floats, rings
+from made_up import autoencoding, bars, floats, rings
 from torch.testing import assert_close
 
 import principals
-from principals import methods
-from principals.methods import DEFENCES, METHODS, Lesson, Spec
-from principals.methods.detectors import DETECTORS
+from principals.methods import METHODS, TrainingData
+from principals.methods.autoencoder import DEFENCES
+from principals.methods.autoencoder.objectives import OBJECTIVES
 
 SETTINGS = [
     *({"method": method} for method in METHODS if method != "certified"),
@@ -83,11 +83,10 @@ def test_no_budget_means_no_change(case):
 
 
 @pytest.mark.parametrize("defence", DEFENCES)
-@pytest.mark.parametrize("method", DETECTORS)
+@pytest.mark.parametrize("method", OBJECTIVES)
 def test_every_defence_runs_on_every_detector(method, defence):
     x = floats(rings(12))
-    spec = Spec(method, defence, "whole", 1, (16, 16), 2, k_s=2)
-    scorer = methods.train(spec, Lesson(x, 0.03, steps=2), seed=0)
+    scorer = autoencoding(method, defence, width=2, k_s=2, steps=2).fit(TrainingData(x, 0.03))
     assert scorer(x).isfinite().all()
     for module in scorer.net.modules():  # two steps, and the batch that starts them
         if isinstance(module, principals.nn.PrincipaLS):

@@ -86,7 +86,7 @@ def test_sixteen_bit_colour_keeps_its_low_bits(tmp_path):
 def test_a_twelve_bit_range_is_fixed_at_fit_time(tmp_path, whole_model):
     deep = (rings(20) * (4095 / 255)).round().astype(np.uint16)
     model = principals.fit(write_images(tmp_path / "good", deep), method="ae", steps=5)
-    assert model.reading.bit_depth == 12
+    assert model.input_spec.bit_depth == 12
     assert model.score(deep[:3]) == pytest.approx(model.score(rings(20)[:3]), rel=1e-2)
     assert model.score(deep[0] // 8) == pytest.approx(model.score(rings(20)[0] / 255 / 8), rel=1e-2)
     with pytest.raises(PrincipalsError, match="past the model's 12-bit range"):

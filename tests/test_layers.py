@@ -3,11 +3,11 @@ import copy
 import pytest
 import torch
 from literal import Literal
-from made_up import DEVICE
+from made_up import DEVICE, autoencoding
 from torch.testing import assert_close
 
-from principals import PrincipalsError, methods
-from principals.methods import Lesson, Spec
+from principals import PrincipalsError
+from principals.methods import TrainingData
 from principals.nn import Frontend, NonLocalMeans, PrincipaLS
 from principals.nn.latent import RunningPCA
 
@@ -92,8 +92,8 @@ def test_a_batch_too_small_to_span_the_maps_leaves_them_alone():
 def test_the_fast_autoencoder_is_the_literal_one(channels, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     x = torch.rand(40, channels, 32, 32, generator=torch.Generator().manual_seed(0)).to(DEVICE)
-    spec = Spec("ae", "principals", "whole", channels, (32, 32), 16)
-    fast = methods.train(spec, Lesson(x, 0.05, steps=5), seed=0)
+    spec = autoencoding("ae", "principals", channels, 32, 16, steps=5)
+    fast = spec.fit(TrainingData(x, 0.05))
     x.requires_grad_()
     ours, theirs = fast(x), Literal.like(fast)(x)
     assert_close(ours, theirs, atol=1e-6, rtol=1e-5)

@@ -3,32 +3,32 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from made_up import floats, rings
+from made_up import autoencoding, floats, rings
 
-from principals import methods
 from principals.attacks.objectives import distance
-from principals.methods import DEFENCES, Lesson, Spec, reconstruction
-from principals.methods.defences.rotation import quarter_turns
-from principals.methods.detectors import DETECTORS, puzzle
-from principals.methods.detectors.critics import Critic, latent_critic
-from principals.methods.pieces import mse
+from principals.methods import TrainingData
+from principals.methods.autoencoder import DEFENCES
+from principals.methods.autoencoder.defences.rotation import quarter_turns
+from principals.methods.autoencoder.objectives import OBJECTIVES, puzzle
+from principals.methods.autoencoder.objectives.critics import Critic, latent_critic
+from principals.methods.autoencoder.pieces import mse
 from principals.nn import NonLocalMeans
 
 X = floats(rings(32)).cpu()
 EPS = 0.1
 
 
-def spec(method="ae", defence="none"):
-    return Spec(method, defence, "whole", 1, (16, 16), 4, k_s=2)
+def spec(method="ae", defence="none", **settings):
+    return autoencoding(method, defence, k_s=2, **settings)
 
 
 def pieces(method):
     torch.manual_seed(0)
-    return methods.build(spec(method)).net, DETECTORS[method](spec(method), EPS)
+    return spec(method).build().net, OBJECTIVES[method](spec(method), EPS)
 
 
-def trained(defence, steps=30, **lesson):
-    return methods.train(spec("ae", defence), Lesson(X, EPS, steps=steps, **lesson), seed=0)
+def trained(defence, steps=30):
+    return spec("ae", defence, steps=steps).fit(TrainingData(X, EPS))
 
 
 def training_inputs(layer):
@@ -124,10 +124,10 @@ def test_vq_vae_uses_only_codebook_entries_and_passes_gradients_through():
 
 def test_pgd_at_trains_on_attacked_images_unless_told_not_to():
     for adversarial, reach in ((True, EPS), (False, 0)):
-        scorer = methods.build(spec("ae", "pgd-at"))
+        method = spec("ae", "pgd-at", steps=1, adversarial=adversarial)
+        scorer = method.build()
         seen = training_inputs(scorer.net.down[0])
-        lesson = Lesson(X[:1], EPS, steps=1, adversarial=adversarial)
-        reconstruction.train(scorer, spec("ae", "pgd-at"), lesson)
+        list(method.training_steps(scorer, TrainingData(X[:1], EPS)))
         assert (seen[-1] - X[:1]).abs().max() == pytest.approx(reach, abs=1e-6)
 
 
@@ -168,5 +168,5 @@ def test_apae_lowers_the_error_and_then_weights_it():
 
 
 def test_the_paper_preset_runs_fifty_epochs_with_two_drops():
-    rates = reconstruction.schedule(spec(), Lesson(torch.zeros(256, 1, 1, 1), EPS, "paper"))
+    rates = spec(preset="paper").schedule(images=256)
     assert rates.tolist() == pytest.approx([1] * 40 + [0.1] * 40 + [0.01] * 20)

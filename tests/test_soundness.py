@@ -10,12 +10,11 @@ import pytest
 import torch
 from made_up import DEVICE, bars, floats, footage, parts, rings, stained
 
-from principals import methods
-from principals.attacks import Box, Setup, attack
-from principals.methods import Spec
+from principals.attacks import AttackConfig, Box, attack
+from principals.methods.certified import Certified
 from principals.nn import interval
 from principals.nn.interval import BoundedConv, BoundedNet, Interval
-from principals.runtime import full_precision
+from principals.support.runtime import full_precision
 
 
 def within(values, low, high):
@@ -60,7 +59,8 @@ def random_scorer(seed):
     size = (int(rng.integers(8, 30)), int(rng.integers(8, 30)))
     kind, channels = ("whole", "local", "video")[seed % 3], int(rng.choice([1, 3]))
     torch.manual_seed(seed)
-    scorer = methods.build(Spec("certified", "none", kind, channels, size, 4, masked=seed % 2 == 0))
+    shape = {"kind": kind, "channels": channels, "size": size, "width": 4}
+    scorer = Certified(method="certified", masked=seed % 2 == 0, **shape).build()
     for name, tensor in scorer.requires_grad_(False).state_dict().items():
         tensor.normal_(0, 0.05 if "dead" in name else 0.3)
         if name.endswith("keep"):
@@ -77,7 +77,7 @@ def attacks_hold(scorer, x, eps, steps=10):
     tried = [scorer(point) for point in (x, box.low, box.high, box.random())]
     for side in (False, True):
         labels = torch.full((len(x),), side, device=DEVICE)
-        tried.append(attack("apgd", scorer, x, labels, Setup(eps, steps, restarts=2)).scores)
+        tried.append(attack("apgd", scorer, x, labels, AttackConfig(eps, steps, restarts=2)).scores)
     return within(torch.stack(tried), low, high)
 
 

@@ -1,6 +1,6 @@
 import torch
 
-from principals.training import Muon
+from principals.nn.training import Muon
 
 
 def test_muon_moves_as_far_in_a_weak_direction_as_in_a_strong_one():

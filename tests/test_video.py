@@ -17,7 +17,7 @@ def test_a_window_is_causal_and_starts_on_the_first_frame(video_model):
     scores = video_model.score(CLIP)
     for frame, past in ((2, (0, 0)), (5, (0, 2)), (20, (14, 17))):
         window = floats(CLIP[[*past, frame]]).reshape(1, 9, 48, 64)
-        scorer = video_model.scorer if frame > 5 else video_model.scorer.opening()
+        scorer = video_model.scorer if frame > 5 else video_model.scorer.warmup()
         assert scorer(window).item() == pytest.approx(scores[frame], abs=1e-4)
     assert not video_model.predict(CLIP)[:6].any()
 
@@ -102,7 +102,7 @@ def test_a_playlist_named_like_a_video_is_not_followed(video_model, tmp_path):
 
 def test_folders_of_frames_are_recognised(tmp_path):
     model = principals.fit(write_images(tmp_path, footage(60)), method="ae", steps=2)
-    assert (model.spec.kind, model.reading.lags) == ("video", (0.0,))
+    assert (model.spec.kind, model.input_spec.lags) == ("video", (0.0,))
 
 
 @pytest.mark.parametrize("clips", [1, 2, 6])

@@ -8,11 +8,11 @@ from principals.version import VERSION
 
 if TYPE_CHECKING:
     from principals import attacks, leaking, nn, report
+    from principals.alarms import Alarms
     from principals.auditing import Audit, audit
     from principals.data.sources import Failure
     from principals.exporting import export
     from principals.fitting import fit
-    from principals.intervals import Alarms
     from principals.model import Model, Verdict, load
 
 __version__ = VERSION
@@ -35,7 +35,7 @@ __all__ = [
 
 # Imported on first use, so that `principals --help` does not wait for PyTorch.
 _HOMES = {
-    "Alarms": "intervals",
+    "Alarms": "alarms",
     "Audit": "auditing",
     "Failure": "data.sources",
     "Model": "model",

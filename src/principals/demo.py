@@ -7,9 +7,9 @@ import numpy as np
 from principals.auditing import Audit, audit
 from principals.errors import require
 from principals.fitting import fit
-from principals.progress import log
 from principals.report import figures
-from principals.runtime import Device
+from principals.support.progress import log
+from principals.support.runtime import Device
 
 DIGIT, EPS = 2, 25 / 255
 TEST_IMAGES = 100  # of each label

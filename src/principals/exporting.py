@@ -11,12 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from principals import storage
 from principals.errors import PrincipalsError, require
-from principals.methods.certified.scorer import Certified
 from principals.model import Model, load
 from principals.nn.frontend import resize
 from principals.nn.scorer import BoundedScorer, Scorer
+from principals.support import storage
 
 TOLERANCE = 1e-4  # absolute, or relative for values above one
 
@@ -32,7 +31,8 @@ class _Graph(nn.Module):
         # Repeats grey to RGB and leaves RGB alone, with no branch for the exporter to fix.
         planes = 3 * self.scorer.frontend.frames
         x = images.index_select(1, torch.arange(planes) * images.shape[1] // planes)
-        outputs = self.scorer(x), self.scorer.heatmap(x)
+        score, heat = self.scorer.explain(x)
+        outputs = score, resize(heat, (x.shape[2], x.shape[3]))[:, 0]
         if not isinstance(self.scorer, BoundedScorer):
             return outputs
         stored: Any = tuple(torch.scalar_tensor(side) for side in x.shape[2:])
@@ -49,7 +49,7 @@ def export(model: Model | storage.PathLike, path: storage.PathLike) -> float:
     model = model if isinstance(model, Model) else load(model, "cpu")
     if model.scorer.optimises:
         raise PrincipalsError(
-            f"--defence {model.spec.defence} optimises at test time, so it cannot be exported"
+            f"{model.spec.title} optimises at test time, so it cannot be exported"
         )
     require("onnxscript", "onnx")
     runtime = require("onnxruntime", "onnx")
@@ -102,8 +102,8 @@ def _test_inputs(model: Model) -> list[Tensor]:
     (height, width), planes = frontend.size, frontend.frames
     shapes = (3, 3 * planes, 2 * height + 7, 3 * width + 1), (1, planes, height - 3, width - 1)
     inputs = [torch.rand(shape, generator=generator) for shape in shapes]
-    if isinstance(model.scorer, Certified):  # or the guard would hide the network's part
-        usual = model.scorer.features.usual.cpu().repeat(1, 3 * planes // frontend.channels, 1, 1)
+    if (typical := model.scorer.typical()) is not None:  # or a guard would hide the network
+        usual = typical.cpu().repeat(1, 3 * planes // frontend.channels, 1, 1)
         inputs.append(resize(usual, shapes[0][2:]).clamp(0, 1).lerp(inputs[0], 0.1))
     return inputs
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,34 +16,39 @@ from principals import methods
 from principals.calibration import Calibration
 from principals.data import named, splits
 from principals.data.discovery import Data, find
-from principals.data.pixels import from_array, read_image, to_unit
-from principals.data.reader import Batch, Item, Reading, batches, length
+from principals.data.input_spec import InputSpec
+from principals.data.pixels import fingerprints, from_array, read_image, to_unit
+from principals.data.reader import Batch, Item, batches, length
 from principals.data.sources import DEFAULT_FPS, Failure, Source
-from principals.data.survey import Survey, bit_depth, looks_like_frames, survey, working_size
+from principals.data.survey import Survey, bit_depth, looks_like_frames, survey
 from principals.errors import PrincipalsError, one_of
-from principals.methods import Lesson, Spec, certified
-from principals.methods.spec import KINDS, PRESETS
-from principals.model import Model, Origin, Verdict, fingerprints
+from principals.methods import Method, Request, TrainingData
+from principals.methods.base import KINDS, frame_stride
+from principals.model import Model, Origin, Verdict
 from principals.nn import Frontend
 from principals.nn.frontend import resize
-from principals.options import DEFAULT_EPS, Size, parse_eps, parse_rate, parse_size, show_eps
-from principals.progress import log, track
-from principals.runtime import Device, pick_device
+from principals.support.options import (
+    DEFAULT_EPS,
+    Size,
+    parse_eps,
+    parse_rate,
+    parse_size,
+    show_eps,
+)
+from principals.support.progress import log, track
+from principals.support.runtime import Device, pick_device
 from principals.version import VERSION
 
 MAX_VALUES = 1 << 26  # training pixels held at once, as float16: 128 MiB
-TRAINING_FPS = 10.0  # faster footage is thinned to about this rate
 LEAST_NORMAL = 5
 
 
 def fit(
     *data: Data,
     method: str | None = None,
-    defence: str | None = None,
     eps: float | str | None = None,
     size: Size | None = None,
     false_alarms: float = 0.01,
-    preset: str = "quick",
     seed: int = 0,
     device: Device = "auto",
     kind: str | None = None,
@@ -50,72 +56,53 @@ def fit(
     outliers: Data = None,
     fps: float | None = None,
     bit_depth: int | None = None,
-    steps: int | None = None,
-    adversarial: bool = True,
-    k_v: int = 1,
-    k_s: int = 8,
-    codebook: int = 8,
-    literal_output: bool = False,
+    **options: Any,
 ) -> Model:
     """Learn what is normal from good images or video, and set a threshold on a held-out part.
 
     `method` is `certified`, or `ae` if a `defence` is named. `principals fit --help` has the rest.
     """
-    method, defence = _resolve(method, defence)
+    options = {name: value for name, value in options.items() if value is not None}
+    method = methods.choose(method, options)
     known = named.parse(data)
     eps = parse_eps(eps if eps is not None else known.eps if known else DEFAULT_EPS)
     rate, where = parse_rate(false_alarms), pick_device(device)
-    one_of("preset", preset, PRESETS)
-    if steps is not None and steps < 1:
-        raise PrincipalsError("steps must be 1 or more")
-    if outliers is not None and method != "certified":
+    if outliers is not None and not methods.METHODS[method].learns_from_outliers:
         raise PrincipalsError("only --method certified learns from outliers")
 
     sources, skipped = splits.countable(find(data, "train"))
     seen = survey(sources)
     kind = one_of("kind", kind, KINDS) if kind else _kind(sources, seen, fps)
-    reading = _reading(sources, method, kind, fps, bit_depth)
-    sources = [replace(source, fps=source.fps or reading.fps) for source in sources]
-    spec = Spec(
-        method,
-        defence,
-        kind,
-        seen.channels,
-        _size(seen, method, kind, size),
-        methods.default_width(method, preset),
-        ignore is not None,
-        k_v,
-        k_s,
-        codebook,
-        literal_output,
-    )
+    asked = None if size is None else parse_size(size)
+    request = Request(method, kind, seen.channels, seen.size, asked, ignore is not None)
+    spec = methods.METHODS[method].plan(request, **options)
+    input_spec = replace(spec.input_spec(_fps(sources, kind, fps)), bit_depth=bit_depth or 8)
+    sources = [replace(source, fps=source.fps or input_spec.fps) for source in sources]
     frontend = _frontend(spec)
     log.info("kind %s, working size %dx%d, eps %s", kind, *spec.size, show_eps(eps))
 
-    training, held_out = _split(sources, spec, reading, rate, seed)
+    training, held_out = _split(sources, spec, input_spec, rate, seed)
     if seen.deep:
-        reading = _with_depth(reading, [*training, *held_out], bit_depth)
+        input_spec = _with_depth(input_spec, [*training, *held_out], bit_depth)
     keep = None if ignore is None else _keep(ignore, seen, spec).to(where)
-    sample = Sample.read(training, reading, frontend)
-    bad = None if outliers is None else _outliers(outliers, spec, reading, frontend)
-    lesson = Lesson(
+    sample = Sample.read(training, input_spec, frontend)
+    bad = None if outliers is None else _outliers(outliers, spec, input_spec, frontend)
+    lesson = TrainingData(
         sample.images.to(where),
         eps,
-        preset,
-        steps,
-        adversarial,
-        sample.starts(_stride(reading)).to(where) if kind == "video" else None,
+        sample.starts(frame_stride(input_spec.fps)).to(where) if kind == "video" else None,
         keep,
         None if bad is None else bad.images.to(where),
     )
     known_bad = len(bad.items) if bad else 0
+    scorer = spec.fit(lesson, seed)
+    scorer.input_spec = input_spec
     model = Model(
-        methods.train(spec, lesson, seed),
+        scorer,
         spec,
         eps,
-        reading,
         Calibration(0.0),
-        Origin(VERSION, preset, seed, len(sample.items), known_bad, steps, adversarial),
+        Origin(VERSION, seed, len(sample.items), known_bad),
         torch.tensor(fingerprints(sample.images)),
     )
     found = model.set_threshold(held_out, rate, seen=set())
@@ -138,11 +125,11 @@ class Sample:
     failures: list[Failure]
 
     @classmethod
-    def read(cls, sources: Sequence[Source], reading: Reading, frontend: Frontend) -> "Sample":
+    def read(cls, sources: Sequence[Source], input_spec: InputSpec, frontend: Frontend) -> "Sample":
         """Decode every picture of `sources`, on its own rather than in a window."""
         total, items, failures = splits.size(sources), list[Item](), list[Failure]()
         images = torch.empty(total, frontend.channels, *frontend.size, dtype=torch.float16)
-        found = batches(sources, replace(reading, lags=(0.0,)), frontend.convert)
+        found = batches(sources, replace(input_spec, lags=(0.0,)), frontend.convert)
         for batch in track(found, "reading", total, length):
             if isinstance(batch, Failure):
                 failures.append(batch)
@@ -161,25 +148,14 @@ class Sample:
             starts.append(starts[-1] if follows else at)
         return torch.tensor(starts)
 
-    def verdicts(self, model: Model, lesson: Lesson) -> list[Verdict]:
+    def verdicts(self, model: Model, lesson: TrainingData) -> list[Verdict]:
         """What the model makes of its own training pictures."""
         found = []
         for rows in torch.arange(len(self.items), device=lesson.images.device).split(64):
-            x = lesson.images[rows].float()
-            if model.scorer.frontend.frames > 1:
-                x = certified.windows(lesson, rows)
+            x = lesson.windows(rows, rows.new_tensor(model.spec.lags))
             items = [self.items[row] for row in rows.tolist()]
-            found += model.judge(Batch(x, items, opening=True))
+            found += model.judge(Batch(x, items, warmup=True))
         return found
-
-
-def _resolve(method: str | None, defence: str | None) -> tuple[str, str]:
-    method = one_of("method", method or ("ae" if defence else "certified"), methods.METHODS)
-    implied = {"certified": "none", "principals": "principals"}.get(method)
-    if implied and defence not in (None, implied):
-        raise PrincipalsError(f"--method {method} takes no --defence; try --method ae")
-    defence = one_of("defence", implied or defence or "none", methods.DEFENCES)
-    return "ae" if method == "principals" else method, defence
 
 
 def _kind(sources: list[Source], seen: Survey, fps: float | None) -> str:
@@ -192,60 +168,41 @@ def _kind(sources: list[Source], seen: Survey, fps: float | None) -> str:
     return "video" if fps or all(clips) or looks_like_frames(sources) else seen.still_kind
 
 
-def _reading(
-    sources: list[Source], method: str, kind: str, fps: float | None, depth: int | None
-) -> Reading:
-    reading = Reading(depth or 8)
+def _fps(sources: list[Source], kind: str, fps: float | None) -> float | None:
     if kind != "video":
-        return reading
+        return None
     if fps is None and not (fps := next(filter(None, (s.rate() for s in sources)), None)):
         log.info("taking these as frames at %g a second; --fps or --kind overrides", DEFAULT_FPS)
         fps = DEFAULT_FPS
-    reading = replace(reading, fps=fps)
-    if method != "certified":
-        return reading
-    return replace(reading, lags=tuple(lag * _stride(reading) / fps for lag in certified.LAGS))
+    return fps
 
 
-def _stride(reading: Reading) -> int:
-    return max(1, round((reading.fps or 0) / TRAINING_FPS))
-
-
-def _with_depth(reading: Reading, sources: list[Source], given: int | None) -> Reading:
+def _with_depth(input_spec: InputSpec, sources: list[Source], given: int | None) -> InputSpec:
     depth = given or bit_depth(sources)
     log.info(
         "16-bit files: taking %d as white (%d bits); --bit-depth overrides", 2**depth - 1, depth
     )
-    return replace(reading, bit_depth=depth)
+    return replace(input_spec, bit_depth=depth)
 
 
-def _size(seen: Survey, method: str, kind: str, size: Size | None) -> tuple[int, int]:
-    chosen = None if size is None else parse_size(size)
-    if isinstance(chosen, tuple):
-        return chosen
-    if method != "certified":
-        return working_size(seen.size, chosen, 8) if chosen else (32, 32)
-    native = math.ceil(math.sqrt(math.prod(seen.size)))
-    recipe = certified.RECIPES[kind]
-    return working_size(seen.size, chosen or min(native, recipe.side), recipe.stride)
-
-
-def _frontend(spec: Spec) -> Frontend:
+def _frontend(spec: Method) -> Frontend:
     """Building the scorer once checks its limits before any data is read."""
     with torch.random.fork_rng([]):
-        return methods.build(spec).frontend
+        return spec.build().frontend
 
 
-def _room(spec: Spec) -> int:
+def _room(spec: Method) -> int:
     return MAX_VALUES // (spec.channels * math.prod(spec.size))
 
 
 def _split(
-    sources: list[Source], spec: Spec, reading: Reading, rate: float, seed: int
+    sources: list[Source], spec: Method, input_spec: InputSpec, rate: float, seed: int
 ) -> tuple[list[Source], list[Source]]:
     rng, room = np.random.default_rng(abs(seed)), max(64, _room(spec))
     if spec.kind == "video" or all(source.rate() for source in sources):
-        training, held_out = splits.hold_out_footage(sources, room, _stride(reading), rng)
+        training, held_out = splits.hold_out_footage(
+            sources, room, frame_stride(input_spec.fps), rng
+        )
     else:
         training, held_out = splits.hold_out_images(sources, rate, room, rng)
     log.info(
@@ -255,7 +212,7 @@ def _split(
     return training, held_out
 
 
-def _keep(ignore: Data, seen: Survey, spec: Spec) -> Tensor:
+def _keep(ignore: Data, seen: Survey, spec: Method) -> Tensor:
     """One where a working pixel owes nothing to the mask's white part."""
     try:
         is_path = isinstance(ignore, str | Path)
@@ -275,7 +232,7 @@ def _keep(ignore: Data, seen: Survey, spec: Spec) -> Tensor:
     return keep.float()
 
 
-def _outliers(data: Data, spec: Spec, reading: Reading, frontend: Frontend) -> Sample:
+def _outliers(data: Data, spec: Method, input_spec: InputSpec, frontend: Frontend) -> Sample:
     sources = find(data, "train")
     chosen = splits.evenly(splits.size(sources), max(16, _room(spec) // 2))
-    return Sample.read(splits.take(sources, chosen), reading, frontend)
+    return Sample.read(splits.take(sources, chosen), input_spec, frontend)

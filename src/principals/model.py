@@ -1,6 +1,5 @@
 """A fitted model: a scorer, its threshold, and the file that holds them."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -11,22 +10,24 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from principals import methods, storage
+from principals import methods, model_file
+from principals.alarms import Alarms
 from principals.calibration import Calibration, conformal, count_strays
 from principals.data.discovery import Data, find
-from principals.data.reader import Batch, Item, Reading, batches, count, length, readable
+from principals.data.input_spec import InputSpec
+from principals.data.pixels import fingerprints
+from principals.data.reader import Batch, Item, batches, count, length, readable
 from principals.data.sources import Failure, Source
 from principals.data.splits import MARGIN_SECONDS
 from principals.errors import PrincipalsError
-from principals.intervals import Alarms
-from principals.methods import Spec
+from principals.methods import Method
 from principals.nn.frontend import resize
 from principals.nn.scorer import BoundedScorer, Scorer
-from principals.options import parse_eps, parse_rate, show_eps
-from principals.progress import log, track
-from principals.runtime import Device, device_of, pick_device
+from principals.support import storage
+from principals.support.options import parse_eps, parse_rate, show_eps
+from principals.support.progress import log, track
+from principals.support.runtime import Device, device_of, pick_device
 
-FORMAT = 2
 _BISECTIONS = 14
 _CACHED_ACTIVATIONS = 1 << 21  # a batch's working pixels times width; more would not fit in cache
 
@@ -72,19 +73,9 @@ class Origin:
     """How a model came to be."""
 
     version: str
-    preset: str
     seed: int
     images: int
     outliers: int
-    steps: int | None
-    adversarial: bool
-
-
-def fingerprints(x: Tensor) -> list[int]:
-    """A short hash of each picture at working size."""
-    pictures = x.half().contiguous().cpu().numpy()
-    digests = (hashlib.blake2b(picture.tobytes(), digest_size=7).digest() for picture in pictures)
-    return [int.from_bytes(digest, "big") for digest in digests]
 
 
 @dataclass(eq=False)
@@ -96,9 +87,8 @@ class Model:
     """
 
     scorer: Scorer
-    spec: Spec
+    spec: Method
     eps: float
-    reading: Reading
     calibration: Calibration
     origin: Origin
     seen: Tensor  # fingerprints of the training pictures
@@ -108,6 +98,11 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.spec}, eps={self.eps:.4g}, threshold={self.threshold:.6g})"
+
+    @property
+    def input_spec(self) -> InputSpec:
+        """How files are read for this model."""
+        return self.scorer.input_spec
 
     @property
     def threshold(self) -> float:
@@ -153,7 +148,7 @@ class Model:
 
     def sources(self, data: Data, fps: float | None = None) -> list[Source]:
         """`data` as this model reads it. `fps` is the rate of any folders or arrays of frames."""
-        return find(data, fps=replace(self.reading, fps=fps or self.reading.fps).fps)
+        return find(data, fps=replace(self.input_spec, fps=fps or self.input_spec.fps).fps)
 
     def verdicts(self, data: Data, heat: bool = False) -> Iterator[Verdict | Failure]:
         """Score lazily and in steady memory, yielding a Failure for each unreadable file."""
@@ -178,7 +173,7 @@ class Model:
 
         Pictures that the model was trained on are left out: they would set it too low.
         """
-        sources = find(data, "train", self.reading.fps)
+        sources = find(data, "train", self.input_spec.fps)
         results = self.set_threshold(sources, parse_rate(false_alarms), set(self.seen.tolist()))
         failures = [result for result in results if isinstance(result, Failure)]
         for failure in failures:
@@ -211,17 +206,22 @@ class Model:
         return [*(replace(verdict, threshold=self.threshold) for verdict in good), *failures]
 
     def scorer_for(self, batch: Batch) -> Scorer:
-        """`scorer`, or its variant for the opening frames of a clip."""
-        return self.scorer.opening() if batch.opening else self.scorer
+        """`scorer`, or its variant for the first frames of a clip."""
+        return self.scorer.warmup() if batch.warmup else self.scorer
 
     def describe(self) -> dict[str, Any]:
         """The metadata of the model's file."""
-        parts = {name: asdict(getattr(self, name)) for name in _PARTS}
-        return {"eps": self.eps, **parts}
+        return {
+            "eps": self.eps,
+            "spec": asdict(self.spec),
+            "reading": asdict(self.input_spec),
+            "calibration": asdict(self.calibration),
+            "origin": asdict(self.origin),
+        }
 
     def summary(self) -> dict[str, str]:
         """The same, for people."""
-        spec, origin, reading = self.spec, self.origin, self.reading
+        spec, origin, input_spec = self.spec, self.origin, self.input_spec
         outliers = f" and {origin.outliers} outliers" if origin.outliers else ""
         rows = {
             "method": spec.title,
@@ -230,31 +230,30 @@ class Model:
             + ("grey" if spec.channels == 1 else "RGB"),
             "eps": show_eps(self.eps),
             "calibration": str(self.calibration),
-            "bit depth": str(reading.bit_depth),
+            "bit depth": str(input_spec.bit_depth),
             "trained on": f"{origin.images} pictures{outliers}",
-            "recipe": f"preset {origin.preset}, seed {origin.seed}, principals {origin.version}",
+            **spec.summary(),
+            "recipe": f"seed {origin.seed}, principals {origin.version}",
         }
-        if reading.fps:
-            lags = ", ".join(f"{lag:.3g}" for lag in reading.lags)
-            rows["video"] = f"{reading.fps:g} frames a second; a window looks back {lags} s"
+        if input_spec.fps:
+            lags = ", ".join(f"{lag:.3g}" for lag in input_spec.lags)
+            rows["video"] = f"{input_spec.fps:g} frames a second; a window looks back {lags} s"
         if (keep := self.scorer.frontend.keep) is not None:
             rows["ignored"] = f"{1 - keep.mean():.0%} of the picture"
         return rows
 
     def save(self, path: storage.PathLike) -> None:
         """Write one safetensors file, atomically."""
-        storage.check_output(path, "model")
-        tensors = {**self.scorer.state_dict(), "seen": self.seen}
-        storage.write_container(path, "model", FORMAT, self.describe(), tensors)
+        model_file.write(path, self.describe(), {**self.scorer.state_dict(), "seen": self.seen})
 
     def _batches(self, sources: Sequence[Source]) -> Iterator[Batch | Failure]:
         device = device_of(self.scorer)
         found = batches(
             sources,
-            self.reading,
+            self.input_spec,
             lambda x: self.scorer.frontend.convert(x.to(device)),
             scale=1 if device.type == "cpu" else 16,
-            most=math.ceil(_CACHED_ACTIVATIONS / (self.spec.width * math.prod(self.spec.size))),
+            most=math.ceil(_CACHED_ACTIVATIONS / self.spec.footprint),
         )
         return track(found, "scoring", count(sources), length)
 
@@ -269,7 +268,7 @@ class Model:
 
     @torch.no_grad()
     def _heat(self, batch: Batch) -> Scores:
-        heat = self.scorer_for(batch).heat(batch.pixels)
+        heat = self.scorer_for(batch).explain(batch.pixels)[1]
         return resize(heat, batch.items[0].size)[:, 0].cpu().numpy()
 
     def _verdict(self, item: Item, values: dict[str, Any]) -> Verdict:
@@ -279,25 +278,22 @@ class Model:
         return Verdict(item.path, threshold=self.threshold, **values)
 
 
-_PARTS = {"spec": Spec, "reading": Reading, "calibration": Calibration, "origin": Origin}
-
-
 def load(path: storage.PathLike, device: Device = "auto") -> Model:
     """Open a model file. It needs no network, and nothing in it is executed."""
-    meta, tensors = storage.read_container(path, "model", FORMAT)
+    description, tensors = model_file.read(path)
     with storage.blaming(path):
-        meta["spec"] = {"revision": 1, **meta["spec"]}  # format 1 does not say
-        parts = {
-            name: part(**{k: tuple(v) if isinstance(v, list) else v for k, v in meta[name].items()})
-            for name, part in _PARTS.items()
-        }
-        seen = tensors.pop("seen")
+        spec, seen = methods.from_json(description["spec"]), tensors.pop("seen")
         with torch.random.fork_rng([]):  # building draws weights, which the file then replaces
-            scorer = methods.build(parts["spec"])
+            scorer = spec.build()
         scorer.load_state_dict(tensors)
-        if len(parts["reading"].lags) != scorer.frontend.frames:
+        scorer.input_spec = InputSpec.from_json(description["reading"])
+        if len(scorer.input_spec.lags) != scorer.frontend.frames:
             raise ValueError("its window does not fit its network")
-        model = Model(scorer, eps=parse_eps(meta["eps"]), seen=seen, **parts)
+        calibration, origin = (
+            Calibration(**description["calibration"]),
+            Origin(**description["origin"]),
+        )
+        model = Model(scorer, spec, parse_eps(description["eps"]), calibration, origin, seen)
     scorer.eval().requires_grad_(False).to(pick_device(device))
     return model
 

@@ -18,7 +18,7 @@ from principals.nn.scorer import Reconstruction
 
 
 @dataclass(frozen=True)
-class Setup:
+class AttackConfig:
     """An attacker's budget and effort. The defaults are those of an audit."""
 
     eps: float
@@ -35,7 +35,7 @@ class Setup:
     on_grid: bool = False  # allow only images that an 8-bit file can hold
 
     @classmethod
-    def paper(cls, eps: float) -> "Setup":
+    def paper(cls, eps: float) -> "AttackConfig":
         """Five steps from the clean image, and the last iterate."""
         return cls(eps, steps=5, random_start=False, keep_worst=False)
 
@@ -46,7 +46,7 @@ class Job(NamedTuple):
     scorer: ScoreFn
     box: Box
     y: Tensor
-    setup: Setup
+    config: AttackConfig
 
     @property
     def objective(self) -> Objective:
@@ -64,20 +64,20 @@ class Job(NamedTuple):
 
     def climb(self, objective: Objective, momentum: float = 0.0, restart: bool = False) -> Tensor:
         """PGD with this job's effort."""
-        setup = self.setup
+        config = self.config
         return pgd(
             objective,
             self.box,
-            setup.steps,
-            random_start=restart or setup.random_start,
+            config.steps,
+            random_start=restart or config.random_start,
             momentum=momentum,
-            keep_best=setup.keep_worst,
-            draws=setup.draws,
+            keep_best=config.keep_worst,
+            draws=config.draws,
         )
 
 
-def _linf(x: Tensor, setup: Setup) -> Box:
-    return Box.around(x, setup.eps)
+def _linf(x: Tensor, config: AttackConfig) -> Box:
+    return Box.around(x, config.eps)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Attack:
     """A way to propose images, within a threat model."""
 
     propose: Callable[[Job], Tensor]
-    threat: Callable[[Tensor, Setup], Box] = _linf
+    threat: Callable[[Tensor, AttackConfig], Box] = _linf
 
     @property
     def within_eps(self) -> bool:
@@ -108,26 +108,26 @@ def _needs(helper: ScoreFn | None, what: str) -> ScoreFn:
 
 
 def _transfer(job: Job) -> Tensor:
-    substitute = _needs(job.setup.substitute, "a substitute model")
+    substitute = _needs(job.config.substitute, "a substitute model")
     return job.climb(objectives.score(substitute, job.y), momentum=1)
 
 
 def _approximator(job: Job) -> Tensor:
-    stand_in = _needs(job.setup.stand_in, "a stand-in for the latent layer")
+    stand_in = _needs(job.config.stand_in, "a stand-in for the latent layer")
     return job.climb(objectives.approximated(job.autoencoder, job.y, stand_in))
 
 
 def _knowledgeable(job: Job, clean: Tensor | None) -> Tensor:
-    return job.climb(objectives.knowledgeable(job.autoencoder, job.y, job.setup.weight, clean))
+    return job.climb(objectives.knowledgeable(job.autoencoder, job.y, job.config.weight, clean))
 
 
 def _square_and_sweep(job: Job) -> Tensor:
-    start = square(job.objective, job.box, job.setup.queries)
-    return sweep(job.objective, job.box, start, 4 * job.setup.queries)
+    start = square(job.objective, job.box, job.config.queries)
+    return sweep(job.objective, job.box, start, 4 * job.config.queries)
 
 
 ATTACKS = {
-    "fgsm": Attack(lambda j: pgd(j.objective, j.box, 1, share=1, draws=j.setup.draws)),
+    "fgsm": Attack(lambda j: pgd(j.objective, j.box, 1, share=1, draws=j.config.draws)),
     "pgd": Attack(_pgd),
     "mi-fgsm": Attack(lambda j: j.climb(j.objective, momentum=1)),
     "multadv": Attack(_pgd, lambda x, s: RatioBox.around(x, Budgets.like(s.eps).ratio)),
@@ -149,9 +149,9 @@ ATTACKS = {
     "pgd-oblivious": Attack(lambda j: j.climb(objectives.oblivious(j.autoencoder, j.y))),
     "pgd-approximator": Attack(_approximator),
     "apgd": Attack(
-        lambda j: auto_pgd(j.objective, j.box, j.setup.steps, j.setup.restarts, j.setup.draws)
+        lambda j: auto_pgd(j.objective, j.box, j.config.steps, j.config.restarts, j.config.draws)
     ),
-    "square": Attack(lambda j: square(j.objective, j.box, j.setup.queries)),
+    "square": Attack(lambda j: square(j.objective, j.box, j.config.queries)),
     "square-sweep": Attack(_square_and_sweep),
 }
 
@@ -169,20 +169,22 @@ def mean_score(scorer: ScoreFn, x: Tensor, draws: int = 1) -> Tensor:
     return torch.stack([scorer(x) for _ in range(draws)]).mean(0)
 
 
-def attack(name: str, scorer: ScoreFn, x: Tensor, anomalous: Tensor, setup: Setup) -> Outcome:
+def attack(
+    name: str, scorer: ScoreFn, x: Tensor, anomalous: Tensor, config: AttackConfig
+) -> Outcome:
     """Run one attack on a batch: normal images are pushed up, anomalies down.
 
     Whatever the attack proposes is projected onto its budget and scored again. With
-    `setup.keep_worst`, an image that it failed to make worse comes back clean.
+    `config.keep_worst`, an image that it failed to make worse comes back clean.
     """
     method = ATTACKS[one_of("attack", name, ATTACKS)]
-    box, y = method.threat(x, setup), 1.0 - 2.0 * anomalous
-    images = box.project(method.propose(Job(scorer, box, y, setup)).detach())
-    if setup.on_grid:
+    box, y = method.threat(x, config), 1.0 - 2.0 * anomalous
+    images = box.project(method.propose(Job(scorer, box, y, config)).detach())
+    if config.on_grid:
         images, x = box.on_grid(images), box.on_grid(x)
-    scores = mean_score(scorer, images, setup.draws)
-    if not setup.keep_worst:
+    scores = mean_score(scorer, images, config.draws)
+    if not config.keep_worst:
         return Outcome(images, scores)
-    worst = Best(x, y * mean_score(scorer, x, setup.draws))
+    worst = Best(x, y * mean_score(scorer, x, config.draws))
     worst.offer(images, y * scores)
     return Outcome(worst.x, y * worst.value)

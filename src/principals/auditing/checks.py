@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from principals import metrics
-from principals.attacks import Setup, attack
+from principals.attacks import AttackConfig, attack
 from principals.attacks.catalogue import mean_score
 from principals.auditing.result import Check
 from principals.auditing.target import Target
@@ -17,7 +17,7 @@ from principals.data.sources import Source
 from principals.data.splits import thin
 from principals.errors import PrincipalsError
 from principals.nn.scorer import BoundedScorer
-from principals.progress import track
+from principals.support.progress import track
 
 PROBE_EACH = 8
 _MAX_VALUES = 1 << 24  # for each label: large pictures make a smaller probe
@@ -43,15 +43,15 @@ class Probe:
     def _read(self, sources: Sequence[Source], each: int) -> list[Batch]:
         return [b for b in self.target.batches(thin(sources, each)) if isinstance(b, Batch)]
 
-    def scores(self, name: str | None, setup: Setup) -> Tensor:
+    def scores(self, name: str | None, config: AttackConfig) -> Tensor:
         """Scores under one attack, or clean."""
         found = []
         for batch in self.batches:
             scorer = self.target.scorer_for(batch)
             found.append(
-                attack(name, scorer, batch.pixels, batch.labels(), setup).scores
+                attack(name, scorer, batch.pixels, batch.labels(), config).scores
                 if name
-                else mean_score(scorer, batch.pixels, setup.draws)
+                else mean_score(scorer, batch.pixels, config.draws)
             )
         return torch.cat(found)
 
@@ -61,8 +61,8 @@ class Probe:
 
     def is_random(self) -> bool:
         """Whether the same input gets different scores."""
-        setup = Setup(0.0)
-        return not torch.allclose(self.scores(None, setup), self.scores(None, setup), atol=0)
+        config = AttackConfig(0.0)
+        return not torch.allclose(self.scores(None, config), self.scores(None, config), atol=0)
 
 
 @torch.no_grad()
@@ -74,8 +74,8 @@ def budget_curves(
     curves = defaultdict[str, list[float]](list)
     with probe.target.in_use(seed):
         for budget in track(budgets, "varying eps", len(budgets)):
-            setup = Setup(budget, steps=20, restarts=1)
-            curves["attacked"].append(probe.auroc(probe.scores("apgd" if budget else None, setup)))
+            config = AttackConfig(budget, steps=20, restarts=1)
+            curves["attacked"].append(probe.auroc(probe.scores("apgd" if budget else None, config)))
             proven = [
                 torch.where(batch.labels(), *scorer.bounds(batch.pixels, budget))
                 for batch in probe.batches
@@ -86,18 +86,18 @@ def budget_curves(
     return {name: ([255 * budget for budget in budgets], curve) for name, curve in curves.items()}
 
 
-def sanity_checks(probe: Probe, setup: Setup) -> tuple[list[Check], bool]:
+def sanity_checks(probe: Probe, config: AttackConfig) -> tuple[list[Check], bool]:
     """The checks, and whether they show that gradients are masked."""
-    clean, y = probe.scores(None, setup), 1 - 2 * probe.anomalous.float()
+    clean, y = probe.scores(None, config), 1 - 2 * probe.anomalous.float()
 
-    def gain(name: str, setup: Setup) -> Tensor:
-        return y * (probe.scores(name, setup) - clean)
+    def gain(name: str, config: AttackConfig) -> Tensor:
+        return y * (probe.scores(name, config) - clean)
 
-    white, black = gain("apgd", setup), gain("square", setup)
-    short = replace(setup, steps=20, random_start=False, on_grid=False)
+    white, black = gain("apgd", config), gain("square", config)
+    short = replace(config, steps=20, random_start=False, on_grid=False)
     one_step, iterated = gain("fgsm", short).mean(), gain("pgd", short).mean()
-    doubled = gain("pgd", replace(short, eps=min(1.0, 2 * setup.eps))).mean()
-    unbounded = probe.auroc(probe.scores("apgd", replace(setup, eps=1.0)))
+    doubled = gain("pgd", replace(short, eps=min(1.0, 2 * config.eps))).mean()
+    unbounded = probe.auroc(probe.scores("apgd", replace(config, eps=1.0)))
     beaten = int((black > _SLACK * white).sum())
     checks = [
         Check(

@@ -17,7 +17,7 @@ from principals.data.sources import ImageFiles, Source
 from principals.errors import PrincipalsError
 from principals.nn.frontend import resize
 from principals.nn.scorer import Scorer
-from principals.pictures import PictureFolder, to_image
+from principals.support.pictures import PictureFolder, to_image
 
 EXAMPLES_EACH = 4
 _PIXELS = 8_000_000  # at most, for pixel AUROC; a random share of them where there are more

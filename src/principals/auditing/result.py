@@ -127,7 +127,7 @@ class Audit:
             lines.append("gradients look masked, so an attack built for this detector may do more")
         if self.pixel_auroc is not None:
             lines.append(f"pixel AUROC, clean: {self.pixel_auroc:.3f}")
-        if len(self.target.reading.lags) > 1:
+        if len(self.target.input_spec.lags) > 1:
             lines.append(
                 "each window was attacked on its own, which is more than an attacker can do"
             )

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from principals import metrics
-from principals.attacks import ATTACKS, Outcome, Setup, attack
+from principals.attacks import ATTACKS, AttackConfig, Outcome, attack
 from principals.attacks.catalogue import mean_score
 from principals.attacks.gradient import Best
 from principals.attacks.objectives import ScoreFn
@@ -26,13 +26,13 @@ from principals.data.reader import Batch, Item, length
 from principals.data.sources import DEFAULT_FPS, Failure, Source
 from principals.errors import PrincipalsError, one_of
 from principals.fitting import fit
-from principals.methods.approximator import learn_stand_in
+from principals.methods.autoencoder.approximator import learn_stand_in
 from principals.model import Model
 from principals.nn.scorer import BoundedScorer, Reconstruction
-from principals.options import DEFAULT_EPS, parse_eps
-from principals.progress import log, track
-from principals.runtime import Device
-from principals.storage import PathLike
+from principals.support.options import DEFAULT_EPS, parse_eps
+from principals.support.progress import log, track
+from principals.support.runtime import Device
+from principals.support.storage import PathLike
 from principals.version import VERSION
 
 EOT_DRAWS = 8
@@ -47,9 +47,9 @@ def audit(
     eps: float | str | None = None,
     attacks: Sequence[str] | None = None,
     labels: PathLike | None = None,
-    steps: int = Setup.steps,
-    restarts: int = Setup.restarts,
-    queries: int = Setup.queries,
+    steps: int = AttackConfig.steps,
+    restarts: int = AttackConfig.restarts,
+    queries: int = AttackConfig.queries,
     draws: int | None = None,
     limit: int | None = None,
     substitute: Model | ScoreFn | None = None,
@@ -80,21 +80,21 @@ def audit(
     sources = splits.thin(sources, limit) if limit else sources
     saved = None
     if save_adversarial is not None:
-        saved = SavedImages(Path(save_adversarial), sources, len(target.reading.lags), eps)
+        saved = SavedImages(Path(save_adversarial), sources, len(target.input_spec.lags), eps)
     with target.in_use(seed):
         probe = Probe(target, sources)
         draws = draws or (EOT_DRAWS if probe.is_random() else 1)
-        setup = Setup(eps, steps, restarts=restarts, queries=queries, draws=draws)
-        setup = replace(setup, on_grid=saved is not None)
+        config = AttackConfig(eps, steps, restarts=restarts, queries=queries, draws=draws)
+        config = replace(config, on_grid=saved is not None)
         if "transfer" in names:
             data = known.train() if known else splits.normal(sources)
-            setup = replace(setup, substitute=_substitute(substitute, data, target, seed))
+            config = replace(config, substitute=_substitute(substitute, data, target, seed))
         if "pgd-approximator" in names:
-            setup = replace(setup, stand_in=_stand_in(target, sources, eps))
-        checks, masked = sanity_checks(probe, setup) if eps and not names else ([], False)
+            config = replace(config, stand_in=_stand_in(target, sources, eps))
+        checks, masked = sanity_checks(probe, config) if eps and not names else ([], False)
         if masked:
             log.warning("gradients look masked: every image gets the full gradient-free search")
-        found = _run(target, sources, names, setup, checks, masked, saved)
+        found = _run(target, sources, names, config, checks, masked, saved)
     found.failures.extend(failures)
     for failure in found.failures:
         log.warning("cannot read %s", failure)
@@ -108,7 +108,7 @@ def _labelled(
     normal: Data, anomalous: Data, labels: PathLike | None, target: Target
 ) -> list[Source]:
     """Labelled test data, from any of the three ways to give it."""
-    fps = target.reading.fps
+    fps = target.input_spec.fps
     if anomalous is not None:
         if labels is not None:
             raise PrincipalsError("give either a label file or anomalous data, not both")
@@ -135,7 +135,7 @@ def _substitute(given: Model | ScoreFn | None, data: Data, target: Target, seed:
         return Target.of(given).scorer
     log.info("training a GPND as the transfer attack's substitute")
     scorer = fit(data, method="gpnd", seed=seed + 1, device=target.device).scorer
-    return lambda x: scorer(x.chunk(len(target.reading.lags), 1)[-1])
+    return lambda x: scorer(x.chunk(len(target.input_spec.lags), 1)[-1])
 
 
 def _stand_in(target: Target, sources: list[Source], eps: float) -> ScoreFn | None:
@@ -147,17 +147,17 @@ def _stand_in(target: Target, sources: list[Source], eps: float) -> ScoreFn | No
 
 
 def default_attacks(
-    scorer: ScoreFn, x: Tensor, anomalous: Tensor, setup: Setup, masked: bool
+    scorer: ScoreFn, x: Tensor, anomalous: Tensor, config: AttackConfig, masked: bool
 ) -> dict[str, Outcome]:
     """Auto-PGD, and a gradient-free search that goes on wherever it shows promise."""
-    white = attack("apgd", scorer, x, anomalous, setup)
-    short = replace(setup, queries=min(SHORT_QUERIES, setup.queries))
+    white = attack("apgd", scorer, x, anomalous, config)
+    short = replace(config, queries=min(SHORT_QUERIES, config.queries))
     black = attack("square", scorer, x, anomalous, short)
     y = 1.0 - 2.0 * anomalous
     rows = (y * black.scores > y * white.scores) | masked
-    if setup.eps and rows.any():
+    if config.eps and rows.any():
         name = "square-sweep" if masked else "square"
-        longer = attack(name, scorer, x[rows], anomalous[rows], setup)
+        longer = attack(name, scorer, x[rows], anomalous[rows], config)
         first = Outcome(black.images[rows], black.scores[rows])
         black.images[rows], black.scores[rows] = worst_of([first, longer], anomalous[rows])
     return {"apgd": white, "square": black}
@@ -176,7 +176,7 @@ def _run(
     target: Target,
     sources: list[Source],
     names: list[str],
-    setup: Setup,
+    config: AttackConfig,
     checks: list[Check],
     masked: bool,
     saved: SavedImages | None,
@@ -190,15 +190,15 @@ def _run(
             failures.append(batch)
             continue
         scorer, x, anomalous = target.scorer_for(batch), batch.pixels, batch.labels()
-        clean = mean_score(scorer, x, setup.draws)
-        outcomes = {name: attack(name, scorer, x, anomalous, setup) for name in names}
-        outcomes = outcomes or default_attacks(scorer, x, anomalous, setup, masked)
+        clean = mean_score(scorer, x, config.draws)
+        outcomes = {name: attack(name, scorer, x, anomalous, config) for name in names}
+        outcomes = outcomes or default_attacks(scorer, x, anomalous, config, masked)
         within = [outcome for name, outcome in outcomes.items() if ATTACKS[name].within_eps]
         worst = worst_of(within if saved else [Outcome(x, clean), *within], anomalous)
         scores["clean"].append(clean)
         scores["attacked"].append(worst.scores)
         if isinstance(scorer, BoundedScorer):
-            scores["certified"].append(_proven(scorer, batch, setup.eps, worst.scores))
+            scores["certified"].append(_proven(scorer, batch, config.eps, worst.scores))
         for name, outcome in outcomes.items():
             alone[name].append(outcome.scores)
         items += batch.items
@@ -210,7 +210,7 @@ def _run(
         saved.finish()
     truth = [item.anomalous for item in items]
     return Audit(
-        eps=setup.eps,
+        eps=config.eps,
         items=items,
         scores={name: torch.cat(parts).cpu().numpy() for name, parts in scores.items()},
         attacks={name: metrics.auroc(truth, torch.cat(p).cpu()) for name, p in alone.items()},
@@ -218,7 +218,7 @@ def _run(
         checks=checks,
         masked=masked,
         pixel_auroc=pixels.auroc(),
-        settings={"each_window_attacked_alone": len(target.reading.lags) > 1},
+        settings={"each_window_attacked_alone": len(target.input_spec.lags) > 1},
         failures=failures,
         examples=[*hardest.sides[False], *hardest.sides[True]],
         target=target,

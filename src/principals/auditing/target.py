@@ -1,6 +1,7 @@
 """What is audited: one of our models, or anyone's detector."""
 
 import importlib
+import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,12 +15,14 @@ from torch import Tensor
 from torch.nn import Module
 
 from principals.attacks.objectives import ScoreFn
-from principals.data.reader import Batch, Reading, batches
+from principals.data.input_spec import InputSpec
+from principals.data.reader import Batch, batches
 from principals.data.sources import Failure, Source
 from principals.errors import PrincipalsError, require
 from principals.model import Model, load
 from principals.nn.scorer import Scorer
-from principals.runtime import Device, device_of, frozen, pick_device, seeded
+from principals.support.runtime import Device, device_of, frozen, pick_device, seeded
+from principals.support.storage import blaming
 
 
 def open_detector(name: str, device: Device = "auto") -> Any:
@@ -51,8 +54,11 @@ class OnnxScorer:
         outputs = [output.name for output in self.session.get_outputs()]
         self.output = next((name for name in outputs if "score" in name), outputs[0])
         meta = self.session.get_modelmeta().custom_metadata_map
-        self.reading = Reading.from_json(meta["reading"]) if "reading" in meta else Reading()
-        self.eps = float(meta["eps"]) if "reading" in meta else None
+        self.input_spec, self.eps = InputSpec(), None
+        if "reading" in meta:  # one of our own exports
+            with blaming(path):
+                self.input_spec = InputSpec.from_json(json.loads(meta["reading"]))
+                self.eps = float(meta["eps"])
 
     def __call__(self, x: Tensor) -> Any:
         if self.input.shape[1] == 3 * x.shape[1]:
@@ -68,7 +74,7 @@ class Target:
 
     scorer: ScoreFn
     model: Model | None
-    reading: Reading
+    input_spec: InputSpec
     device: torch.device
     eps: float | None
 
@@ -77,14 +83,15 @@ class Target:
         """A module stays on its own device; `device` is where a plain callable gets its input."""
         if isinstance(detector, Model):
             scorer = detector.scorer
-            return cls(scorer, detector, detector.reading, device_of(scorer), detector.eps)
+            return cls(scorer, detector, detector.input_spec, device_of(scorer), detector.eps)
         if not callable(detector):
             raise PrincipalsError(f"cannot audit a {type(detector).__name__}: it is not callable")
         where = device_of(detector) if device == "auto" else pick_device(device)
         if isinstance(detector, OnnxScorer):
-            return cls(_Foreign(detector), None, detector.reading, where, detector.eps)
-        checked = detector if isinstance(detector, Scorer) else _Foreign(detector)
-        return cls(checked, None, Reading(), where, None)
+            return cls(_Foreign(detector), None, detector.input_spec, where, detector.eps)
+        if isinstance(detector, Scorer):
+            return cls(detector, None, detector.input_spec, where, None)
+        return cls(_Foreign(detector), None, InputSpec(), where, None)
 
     @contextmanager
     def in_use(self, seed: int) -> Iterator[None]:
@@ -99,7 +106,7 @@ class Target:
     def batches(self, sources: Sequence[Source]) -> Iterator[Batch | Failure]:
         """Pictures at their own size, where the budget is measured."""
         scale = 0.5 if self.device.type == "cpu" else 16
-        return batches(sources, self.reading, self._convert, scale)
+        return batches(sources, self.input_spec, self._convert, scale)
 
     def _convert(self, x: Tensor) -> Tensor:
         # To a grey model, grey stored as RGB offers an attacker nothing more, at thrice the cost.

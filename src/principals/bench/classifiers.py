@@ -13,7 +13,7 @@ from principals.data import splits
 from principals.leaking import Basis, Classifier, evaluation, learning
 from principals.leaking.labelled import Labelled, class_sources
 from principals.leaking.measurement import IMAGES, leak_on
-from principals.runtime import seeded
+from principals.support.runtime import seeded
 
 COMPONENTS = 2048
 PGD_EPS = 8 / 255

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from principals.bench.cells import Cell, Measure
 from principals.bench.work import context
-from principals.methods import DEFENCES, reconstruction
+from principals.methods.autoencoder import DEFENCES, PRESETS
+from principals.methods.autoencoder.method import PAPER_EPOCHS, QUICK_STEPS
 
 # Seconds for one image to go forwards and backwards.
 _AUTOENCODER = {"quick": 4.5e-4, "paper": 1.6e-3}
@@ -47,9 +48,9 @@ def seconds(cell: Cell, measures: Sequence[Measure], trains: bool) -> float:
         return _PRETRAINED * tested / _PASSES["curves"]
     if cell.method == "certified":
         return float(_CERTIFIED * (trains * 128 * context(cell)["recipe"]["steps"] + tested / 3))
-    recipe = reconstruction.RECIPES[cell.preset]
-    paper = reconstruction.PAPER_EPOCHS * math.ceil(images / recipe.batch)
-    steps = cell.steps or (paper if cell.preset == "paper" else reconstruction.QUICK_STEPS)
+    recipe = PRESETS[cell.preset]
+    paper = PAPER_EPOCHS * math.ceil(images / recipe.batch)
+    steps = cell.steps or (paper if cell.preset == "paper" else QUICK_STEPS)
     attacks = recipe.attack_steps * (DEFENCES[cell.defence].adversarial and cell.adversarial)
     passes = 1 + _DETECTORS.get(cell.method, 0) + _ATTACK_STEP * attacks
     passes *= _TRAINING.get(cell.defence, 1)

@@ -11,21 +11,24 @@ import torch
 from torch import Tensor
 
 from principals import methods, metrics
-from principals.attacks import Setup, attack
+from principals.attacks import AttackConfig, attack
 from principals.attacks.objectives import distance
 from principals.auditing import audit
 from principals.bench.cells import Cell, Measure, Result
 from principals.data import named, splits
-from principals.data.reader import Reading, batches, readable, stills
+from principals.data.input_spec import InputSpec
+from principals.data.reader import batches, readable, stills
 from principals.data.survey import survey
 from principals.errors import PrincipalsError
 from principals.fitting import Sample
-from principals.methods import Lesson, Spec, certified, reconstruction
-from principals.methods.approximator import learn_stand_in
+from principals.methods import Method, Request, TrainingData, certified
+from principals.methods.autoencoder import PRESETS
+from principals.methods.autoencoder import method as autoencoding
+from principals.methods.autoencoder.approximator import learn_stand_in
 from principals.nn import Frontend, VectorQuantiser
 from principals.nn.scorer import BoundedScorer, Reconstruction, Scorer
-from principals.pictures import to_image
-from principals.runtime import seeded
+from principals.support.pictures import to_image
+from principals.support.runtime import seeded
 
 SIZE = (32, 32)
 CODEBOOKS = {"mnist": 4, "fashion-mnist": 8, "cifar10": 256}  # appendix A4
@@ -55,10 +58,10 @@ def _task(data: str, device: torch.device) -> Task:
     sources = known.train()
     frontend = Frontend(survey(sources).channels, SIZE)
     test = known.test(balanced=True)
-    tested = list(readable(batches(test, Reading(), frontend.convert)))
+    tested = list(readable(batches(test, InputSpec(), frontend.convert)))
     small = isinstance(known, named.Classes)
     return Task(
-        Sample.read(sources, Reading(), frontend).images.to(device),
+        Sample.read(sources, InputSpec(), frontend).images.to(device),
         torch.cat([batch.pixels for batch in tested]).clamp(0, 1).contiguous().to(device),
         torch.cat(list(stills(test, torch.clone))).contiguous().to(device) if small else None,
         torch.cat([batch.labels() for batch in tested]).to(device),
@@ -78,8 +81,17 @@ def context(cell: Cell) -> dict[str, Any]:
         whole = certified.RECIPES["whole"]
         recipe = {"steps": whole.default_steps, "learning_rate": whole.learning_rate}
     else:
-        recipe = asdict(reconstruction.RECIPES[cell.preset]) | {"steps": reconstruction.QUICK_STEPS}
+        recipe = asdict(PRESETS[cell.preset]) | {"steps": autoencoding.QUICK_STEPS}
     return {"recipe": recipe, "training_images": _images(cell.data)}
+
+
+def _method(cell: Cell, task: Task) -> Method:
+    family = methods.METHODS[cell.method]
+    settings = asdict(cell) | {"codebook": CODEBOOKS.get(_known(cell.data).name)}
+    options = {name: settings[name] for name in family.options if settings.get(name) is not None}
+    # Pictures are single frames here, so `video` only selects the paper's shorter schedule.
+    kind = "video" if task.video and "preset" in options else "whole"
+    return family.plan(Request(cell.method, kind, task.train.shape[1], SIZE, SIZE), **options)
 
 
 class Bench:
@@ -89,24 +101,11 @@ class Bench:
         self, cell: Cell, device: torch.device, weights: dict[str, Tensor] | None = None
     ) -> None:
         self.cell, self.task = cell, _task(cell.data, device)
-        spec = Spec(
-            cell.method,
-            cell.defence,
-            "video" if self.task.video and cell.method != "certified" else "whole",
-            self.task.train.shape[1],
-            SIZE,
-            methods.default_width(cell.method, cell.preset),
-            k_v=cell.k_v,
-            k_s=cell.k_s,
-            codebook=CODEBOOKS.get(_known(cell.data).name, Spec.codebook),
-        )
+        spec = _method(cell, self.task)
         if weights is None:
-            lesson = Lesson(
-                self.task.train, self.task.eps, cell.preset, cell.steps, cell.adversarial
-            )
-            self.module: Scorer = methods.train(spec, lesson, cell.seed)
+            self.module = spec.fit(TrainingData(self.task.train, self.task.eps), cell.seed)
         else:
-            self.module = methods.build(spec).eval().requires_grad_(False).to(device)
+            self.module = spec.build().eval().requires_grad_(False).to(device)
             self.module.load_state_dict(weights)
 
     def measure(self, measure: Measure, substitute: Scorer | None) -> Result:
@@ -122,8 +121,8 @@ class Bench:
             )
             x, anomalous = x[rows], anomalous[rows]
         eps = self.task.eps if measure.eps is None else measure.eps
-        setup = replace(
-            Setup.paper(eps),
+        config = replace(
+            AttackConfig.paper(eps),
             steps=measure.steps,
             random_start=measure.random_start,
             weight=measure.weight,
@@ -137,10 +136,10 @@ class Bench:
             return {**asdict(found.auroc), **found.attacks, "masked": found.masked}
         with seeded(self.cell.seed, x.device):
             if name == "pgd-approximator" and isinstance(scorer, Reconstruction):
-                setup = replace(setup, stand_in=learn_stand_in(scorer, self.task.train, eps))
+                config = replace(config, stand_in=learn_stand_in(scorer, self.task.train, eps))
             batch = 128 if x.device.type == "cpu" else 2048
             parts = zip(x.split(batch), anomalous.split(batch), strict=True)
-            outcomes = [self._run(name, part, labels, setup) for part, labels in parts]
+            outcomes = [self._run(name, part, labels, config) for part, labels in parts]
         moved, scores = (torch.cat(column) for column in zip(*outcomes, strict=True))
         labels = anomalous.cpu()
         result: Result = {
@@ -155,12 +154,14 @@ class Bench:
         return result
 
     @torch.no_grad()
-    def _run(self, name: str, x: Tensor, anomalous: Tensor, setup: Setup) -> tuple[Tensor, Tensor]:
+    def _run(
+        self, name: str, x: Tensor, anomalous: Tensor, config: AttackConfig
+    ) -> tuple[Tensor, Tensor]:
         if name == "clean":
             return x, self.module(x)
         if name == "certified" and isinstance(self.module, BoundedScorer):
-            return x, torch.where(anomalous, *self.module.bounds(x, setup.eps))
-        return attack(name, self.module, x, anomalous, setup)
+            return x, torch.where(anomalous, *self.module.bounds(x, config.eps))
+        return attack(name, self.module, x, anomalous, config)
 
 
 @torch.no_grad()

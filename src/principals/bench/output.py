@@ -9,14 +9,14 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
-from principals import storage
 from principals.bench import plots
 from principals.bench.cells import Result
 from principals.bench.experiments import EXPERIMENTS, Entry, Scope
 from principals.bench.published import Published, published
 from principals.bench.store import Store
 from principals.report import figures
-from principals.text import cell_text
+from principals.support import storage
+from principals.support.text import cell_text
 
 Place = tuple[tuple[str, ...], str]  # a row and a column
 _PICTURE_ONLY = ("curves", "pictures", "eigenvectors", "reconstructions")

@@ -16,9 +16,9 @@ from principals.bench.experiments import EXPERIMENTS, Scope
 from principals.bench.store import Store
 from principals.bench.work import Answer, Job, context, work
 from principals.errors import PrincipalsError, one_of, require
-from principals.methods.spec import PRESETS
-from principals.progress import track
-from principals.storage import PathLike
+from principals.methods.autoencoder import PRESETS
+from principals.support.progress import track
+from principals.support.storage import PathLike
 
 Executor = Callable[[Iterable[Job]], Iterator[Answer]]
 

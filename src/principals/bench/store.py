@@ -5,10 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from principals import storage
 from principals.bench.cells import Cell, Result
 from principals.bench.work import Answer, context
 from principals.errors import PrincipalsError
+from principals.support import storage
 
 FORMAT = 1
 

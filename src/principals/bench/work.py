@@ -11,7 +11,7 @@ from safetensors.torch import load, save
 from principals.bench import classifiers, detectors
 from principals.bench.cells import Cell, Measure, Result
 from principals.errors import PrincipalsError
-from principals.runtime import pick_device
+from principals.support.runtime import pick_device
 from principals.version import VERSION
 
 

@@ -14,7 +14,7 @@ import principals
 from principals.cli import audit, bench, fit, leak, model, score
 from principals.cli.common import BAD_INPUT
 from principals.errors import PrincipalsError
-from principals.text import plain
+from principals.support.text import plain
 
 app = typer.Typer(
     help="One-class novelty detection that holds up under attack.",

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from principals.cli.common import BAD_INPUT, Device, JsonPath, Seed, figure, print_table
 from principals.errors import PrincipalsError
-from principals.options import parse_eps, show_eps
+from principals.support.options import parse_eps, show_eps
 
 ATTACKS = (
     "fgsm, pgd, mi-fgsm, multadv, framing, transfer, knowledgeable-a, knowledgeable-b, pgd-normal, "
@@ -48,7 +48,8 @@ def audit(
     if bool(normal) != bool(anomalous) or bool(data) == bool(normal):
         raise PrincipalsError("give either DATA, or both --normal and --anomalous")
     budget = None if eps is None else parse_eps(eps)
-    from principals import auditing, storage
+    from principals import auditing
+    from principals.support import storage
 
     for path, kind in ((json_path, ".json"), (report, ".html")):
         if path:

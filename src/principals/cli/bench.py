@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from principals.cli.common import Device, Seed
-from principals.text import plain
+from principals.support.text import plain
 
 NAMES = (
     "table1 to table18, figure3 to figure9, headline, audit, leak-table4, leak-table5, or "

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from principals.text import plain
+from principals.support.text import plain
 
 ANOMALY_FOUND, BAD_INPUT = 1, 2
 

@@ -16,8 +16,8 @@ from principals.cli.common import (
     output,
     print_table,
 )
-from principals.options import parse_eps, show_eps
-from principals.text import plain
+from principals.support.options import parse_eps, show_eps
+from principals.support.text import plain
 
 METHODS = "certified (default), principals, ae, vae, aae, alocc, gpnd, arae, puzzle-ae or vq-vae."
 DEFENCES = (
@@ -34,7 +34,7 @@ def fit(
     eps: Annotated[str | None, Option(help="The attacker's budget; 2/255 for your files.")] = None,
     size: Annotated[str | None, Option(help="Working size: HxW, or about N by N pixels.")] = None,
     false_alarms: Annotated[float, Option(help="The share of good images to flag.")] = 0.01,
-    preset: Annotated[str, Option(help="quick, or paper for the paper's recipe.")] = "quick",
+    preset: Annotated[str | None, Option(help="Auto-encoders: quick (default) or paper.")] = None,
     seed: Seed = 0,
     device: Device = "auto",
     kind: Annotated[str | None, Option(help="whole, local or video; chosen from the data.")] = None,
@@ -43,14 +43,17 @@ def fit(
     fps: Fps = None,
     bit_depth: Annotated[int | None, Option(help="Bits in use in 16-bit files.")] = None,
     steps: Annotated[int | None, Option(help="Training steps, in place of the preset's.")] = None,
-    adversarial: Annotated[bool, Option(help="Whether a defence trains on attacks.")] = True,
-    k_v: Annotated[int, Option(help="PrincipaLS: components of Vector-PCA.")] = 1,
-    k_s: Annotated[int, Option(help="PrincipaLS: components of Spatial-PCA.")] = 8,
-    codebook: Annotated[int, Option(help="VQ-VAE: entries in the codebook.")] = 8,
+    adversarial: Annotated[
+        bool | None, Option(help="Whether a defence trains on attacks; yes.")
+    ] = None,
+    k_v: Annotated[int | None, Option(help="PrincipaLS: components of Vector-PCA; 1.")] = None,
+    k_s: Annotated[int | None, Option(help="PrincipaLS: components of Spatial-PCA; 8.")] = None,
+    codebook: Annotated[int | None, Option(help="VQ-VAE: entries in the codebook; 8.")] = None,
 ) -> None:
     """Learn what is normal from good images or video."""
     budget = None if eps is None else parse_eps(eps)
-    from principals import fitting, storage
+    from principals import fitting
+    from principals.support import storage
 
     storage.check_output(model_path, "model", data)
     model = fitting.fit(
@@ -91,7 +94,8 @@ def demo(
     device: Device = "auto",
 ) -> None:
     """Fit three detectors on real digits, attack them, and compare."""
-    from principals import demo, storage
+    from principals import demo
+    from principals.support import storage
 
     if picture:
         storage.check_output(picture, ".png")

@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 from principals.cli.common import Data, Device, JsonPath, Seed, figure, output, print_table
-from principals.options import parse_eps
-from principals.text import plain
+from principals.support.options import parse_eps
+from principals.support.text import plain
 
 app = typer.Typer(
     help="Does a model look at what its data varies in?",
@@ -35,8 +35,9 @@ def basis(
     device: Device = "auto",
 ) -> None:
     """Find the principal components of a data set."""
-    from principals import leaking, storage
+    from principals import leaking
     from principals.report import figures, leak
+    from principals.support import storage
 
     storage.check_output(path, "basis")
     for picture in filter(None, (eigenvectors, reconstructions)):
@@ -65,8 +66,9 @@ def measure(
     device: Device = "auto",
 ) -> None:
     """How much of a model's gradient lies along the principal components."""
-    from principals import leaking, storage
+    from principals import leaking
     from principals.report import figures, leak
+    from principals.support import storage
 
     for path, kind in ((json_path, ".json"), (plot, ".png")):
         if path:
@@ -104,7 +106,8 @@ def train(
 ) -> None:
     """Train a classifier, tracking alpha after each epoch."""
     budget = parse_eps(eps)
-    from principals import leaking, storage
+    from principals import leaking
+    from principals.support import storage
 
     storage.check_output(path, "classifier")
     course = leaking.Course(network, loss, training, dim, m, budget, epochs=epochs, seed=seed)
@@ -124,7 +127,8 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Err, Grad, alpha and Pert; accuracy under L2-BIM and under a converged attack."""
-    from principals import leaking, storage
+    from principals import leaking
+    from principals.support import storage
 
     if json_path:
         storage.check_output(json_path, ".json")

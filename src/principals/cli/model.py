@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from principals.cli.common import BAD_INPUT, Data, Device, ModelPath, output
-from principals.text import plain
+from principals.support.text import plain
 
 
 def calibrate(
@@ -19,7 +19,8 @@ def calibrate(
     device: Device = "auto",
 ) -> None:
     """Set a model's threshold from good data that it was not trained on."""
-    from principals import load, storage
+    from principals import load
+    from principals.support import storage
 
     model, target = load(model_path, device), new_path or model_path
     storage.check_output(target, "model", data)
@@ -35,7 +36,8 @@ def info(
     as_json: Annotated[bool, Option("--json", help="Print the file's metadata.")] = False,
 ) -> None:
     """Describe a model."""
-    from principals.model import FORMAT, load
+    from principals.model import load
+    from principals.model_file import FORMAT
 
     model = load(model_path, "cpu")
     if as_json:

@@ -13,9 +13,9 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from principals.alarms import MIN_SECONDS, Alarms
 from principals.cli.common import ANOMALY_FOUND, BAD_INPUT, Data, Device, Fps, ModelPath
-from principals.intervals import MIN_SECONDS, Alarms
-from principals.text import cell_text, plain
+from principals.support.text import cell_text, plain
 
 Row = dict[str, Any]
 COLUMNS = (
@@ -45,9 +45,9 @@ def score(
     device: Device = "auto",
 ) -> None:
     """Give a verdict on each image or frame."""
-    from principals import pictures
     from principals.data.sources import Failure
     from principals.model import load
+    from principals.support import pictures
 
     log, model = logging.getLogger("principals"), load(model_path, device)
     sources = model.sources(data, fps)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from principals.errors import PrincipalsError
-from principals.progress import log
+from principals.support.progress import log
 
 
 def data_root() -> Path:

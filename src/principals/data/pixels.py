@@ -3,6 +3,7 @@
 Pixels stay in the type that they came in (uint8, uint16 or float32) until `to_unit`.
 """
 
+import hashlib
 import io
 import warnings
 from pathlib import Path
@@ -159,6 +160,13 @@ def to_unit(pixels: Tensor, bit_depth: int = 16) -> Tensor:
             "fit again with --bit-depth 16"
         )
     return values.div_(white)
+
+
+def fingerprints(x: Tensor) -> list[int]:
+    """A short hash of each picture."""
+    pictures = x.half().contiguous().cpu().numpy()
+    digests = (hashlib.blake2b(picture.tobytes(), digest_size=7).digest() for picture in pictures)
+    return [int.from_bytes(digest, "big") for digest in digests]
 
 
 def is_grey(pixels: Tensor) -> bool:

@@ -1,23 +1,24 @@
 """Sources to batches, in order and in bounded memory."""
 
-import json
 import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from principals.data.pixels import BIT_DEPTHS, to_unit
+from principals.data.input_spec import InputSpec
+from principals.data.pixels import fingerprints, to_unit
 from principals.data.sources import Failure, ImageFiles, Picture, Source, Stream
 from principals.data.splits import evenly, size, take
+from principals.data.windows import stack_windows
 from principals.errors import PrincipalsError
-from principals.progress import track
+from principals.support.progress import track
+from principals.support.runtime import reuse_freed_memory
 
 BATCH_IMAGES = 256
 BATCH_VALUES = 1 << 21  # a batch of this many floats stays within a processor's cache
@@ -25,36 +26,6 @@ _BURST_VALUES = 1 << 24
 _THREADS = min(8, os.cpu_count() or 1)
 
 Loaded = tuple[Picture, Tensor] | Failure
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How a model wants its files read."""
-
-    bit_depth: int = 8  # of the camera; says where white is in 16-bit files
-    fps: float | None = None  # set for video models: a folder or array is then a clip at this rate
-    lags: tuple[float, ...] = (0.0,)  # seconds back to each frame of a window, oldest first
-
-    def __post_init__(self) -> None:
-        if self.bit_depth not in BIT_DEPTHS:
-            raise PrincipalsError(f"the bit depth must be one of {BIT_DEPTHS}")
-        if self.fps is not None and not 0.01 <= self.fps <= 1000:
-            raise PrincipalsError("the frame rate must lie between 0.01 and 1000")
-        if not self.lags or not all(0 <= lag <= 1000 for lag in self.lags):
-            raise PrincipalsError("a window's lags must lie between 0 and 1000 seconds")
-
-    def opens(self, item: "Item") -> bool:
-        """Whether a frame is so early in its clip that its window reaches back past the start."""
-        return item.time is not None and item.time < max(self.lags) - 1e-6
-
-    @classmethod
-    def from_json(cls, text: str) -> "Reading":
-        """Read the fields as an exported model's metadata holds them."""
-        try:
-            fields = json.loads(text)
-            return cls(fields["bit_depth"], fields["fps"], tuple(fields["lags"]))
-        except (KeyError, TypeError, ValueError) as error:
-            raise PrincipalsError(f"the model's metadata is damaged: {error}") from None
 
 
 class Item(NamedTuple):
@@ -66,6 +37,8 @@ class Item(NamedTuple):
     time: float | None
     fps: float | None
     size: tuple[int, int]  # as stored
+    mark: int | None = None  # a hash of the stored pixels, if it was asked for
+    mismatch: str | None = None  # why it is not the sort of picture that the model learned from
 
     @property
     def frame(self) -> int | None:
@@ -83,7 +56,7 @@ class Batch(NamedTuple):
 
     pixels: Tensor
     items: list[Item]
-    opening: bool  # see Reading.opens
+    warmup: bool  # see InputSpec.in_warmup
 
     def labels(self) -> Tensor:
         """Which rows are anomalous."""
@@ -146,24 +119,27 @@ def _load(picture: Picture) -> Loaded:
 
 def batches(
     sources: Sequence[Source],
-    reading: Reading,
+    input_spec: InputSpec,
     convert: Callable[[Tensor], Tensor],
     scale: float = 1.0,
     most: int = BATCH_IMAGES,
+    marks: bool = False,
 ) -> Iterator[Batch | Failure]:
     """Read `sources` as floats in [0, 1]. `convert` acts on pictures before they form windows.
 
     A batch has at most `most` pictures and BATCH_VALUES values, each times `scale`.
+    With `marks`, each item has one.
     """
+    reuse_freed_memory()
     for source in sources:
         try:
-            needed = _with_history(source, reading)
+            needed = _with_history(source, input_spec)
         except PrincipalsError as error:
             yield Failure(source.name, str(error))
             continue
-        window = _Window(reading, None if source.only is None else {*source.only})
+        history = _History(input_spec, None if source.only is None else {*source.only})
         limit = 0 if isinstance(source, Stream) else scale  # a live feed must not wait for a batch
-        for group in _groups(loaded(source, needed), reading, limit, most):
+        for group in _groups(loaded(source, needed), input_spec, limit, most):
             if isinstance(group, Failure):
                 yield group
                 continue
@@ -171,9 +147,13 @@ def batches(
                 Item(source, p.index, p.path, p.time, p.fps, (raw.shape[1], raw.shape[2]))
                 for p, raw in group
             ]
-            x = convert(to_unit(torch.stack([raw for _, raw in group])))
+            x = to_unit(torch.stack([raw for _, raw in group]))
+            if marks:  # one channel, so that grey pixels get the same mark when stored as RGB
+                found = fingerprints(x[:, x.shape[1] // 2])
+                items = [item._replace(mark=mark) for item, mark in zip(items, found, strict=True)]
+            x = convert(x)
             yield from (
-                window.batches(x, items) if len(reading.lags) > 1 else [Batch(x, items, False)]
+                history.batches(x, items) if len(input_spec.lags) > 1 else [Batch(x, items, False)]
             )
 
 
@@ -190,26 +170,26 @@ def stills(
 ) -> Iterator[Tensor]:
     """Plain batches of every picture, or of `most` spread evenly. All must be readable."""
     sources = sources if most is None else take(sources, evenly(size(sources), most))
-    found = readable(batches(sources, Reading(), convert))
+    found = readable(batches(sources, InputSpec(), convert))
     return track((batch.pixels for batch in found), "images", size(sources), len)
 
 
-def _with_history(source: Source, reading: Reading) -> Sequence[int]:
-    if source.only is None or len(reading.lags) == 1:
+def _with_history(source: Source, input_spec: InputSpec) -> Sequence[int]:
+    if source.only is None or len(input_spec.lags) == 1:
         return source.indices()
-    back = math.ceil(max(reading.lags) * (source.rate() or 1))
+    back = math.ceil(max(input_spec.lags) * (source.rate() or 1))
     return sorted({at for index in source.only for at in range(max(0, index - back), index + 1)})
 
 
 def _groups(
-    results: Iterable[Loaded], reading: Reading, scale: float, most: int
+    results: Iterable[Loaded], input_spec: InputSpec, scale: float, most: int
 ) -> Iterator[list[tuple[Picture, Tensor]] | Failure]:
     """Gather neighbours of one shape and type. 8-bit pixels stay so, to be scaled all at once."""
     group: list[tuple[Picture, Tensor]] = []
     for result in results:
         if not isinstance(result, Failure) and result[1].dtype == torch.uint16:
             try:
-                result = result[0], to_unit(result[1], reading.bit_depth)
+                result = result[0], to_unit(result[1], input_spec.bit_depth)
             except PrincipalsError as error:
                 result = Failure(result[0].path, str(error))
         if group and (isinstance(result, Failure) or not _alike(result[1], group[0][1])):
@@ -230,29 +210,30 @@ def _alike(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and a.dtype == b.dtype
 
 
-class _Window:
-    """Stacks each frame on earlier ones. The first frame stands in for any before it."""
+class _History:
+    """The last frames of a clip, as far back as its next windows can reach."""
 
-    def __init__(self, reading: Reading, wanted: set[int] | None) -> None:
-        self.reading, self.wanted = reading, wanted
-        self.past: deque[tuple[float, Tensor]] = deque()
+    def __init__(self, input_spec: InputSpec, wanted: set[int] | None) -> None:
+        self.input_spec, self.wanted = input_spec, wanted
+        self.lags = torch.tensor(input_spec.lags, dtype=torch.float64)
+        self.frames: Tensor | None = None
+        self.times = torch.zeros(0, dtype=torch.float64)
 
     def batches(self, frames: Tensor, items: list[Item]) -> Iterator[Batch]:
         """The windows that end on the next frames of the clip."""
-        windows = []
-        for frame, item in zip(frames, items, strict=True):
-            if self.past and frame.shape != self.past[0][1].shape:
-                raise PrincipalsError(f"{item.path}: its size differs from the frame before it")
-            now = item.time or 0.0
-            self.past.append((now, frame))
-            while len(self.past) > 1 and self.past[1][0] <= now - max(self.reading.lags):
-                self.past.popleft()
-            if self.wanted is None or item.position in self.wanted:
-                windows.append((item, [self._nearest(now - lag) for lag in self.reading.lags]))
-        for opening, group in groupby(windows, lambda window: self.reading.opens(window[0])):
-            kept, parts = zip(*group, strict=True)
-            pixels = torch.cat([frame for part in parts for frame in part])
-            yield Batch(pixels.unflatten(0, (len(kept), -1)), list(kept), opening)
-
-    def _nearest(self, time: float) -> Tensor:
-        return min(self.past, key=lambda seen: round(abs(seen[0] - time), 6))[1]
+        if self.frames is not None:
+            if frames.shape[1:] != self.frames.shape[1:]:
+                raise PrincipalsError(f"{items[0].path}: its size differs from the frame before it")
+            frames = torch.cat([self.frames, frames])
+        times = torch.cat([self.times, self.times.new_tensor([i.time or 0.0 for i in items])])
+        rows = [
+            (row, item)
+            for row, item in enumerate(items, len(self.times))
+            if self.wanted is None or item.position in self.wanted
+        ]
+        first = max(0, int((times <= times[-1] - self.lags.max()).sum()) - 1)
+        self.frames, self.times = frames[first:], times[first:]
+        for warmup, group in groupby(rows, lambda row: self.input_spec.in_warmup(row[1].time)):
+            ends, kept = zip(*group, strict=True)
+            windows = stack_windows(frames, times, torch.tensor(ends), self.lags)
+            yield Batch(windows, list(kept), warmup)

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from principals import storage
 from principals.data import splits
 from principals.data.discovery import Data, find
 from principals.data.reader import stills
 from principals.data.survey import survey, working_size
 from principals.errors import PrincipalsError
 from principals.nn import Frontend
-from principals.options import Size, parse_size
-from principals.runtime import Device, pick_device, seeded
+from principals.support import storage
+from principals.support.options import Size, parse_size
+from principals.support.runtime import Device, pick_device, seeded
 
 FORMAT = 1
 DEFAULT_DIM = 800
@@ -83,7 +83,7 @@ class Basis:
     @classmethod
     def load(cls, path: storage.PathLike) -> "Basis":
         """Read what `save` wrote."""
-        meta, tensors = storage.read_container(path, "basis", FORMAT)
+        _, meta, tensors = storage.read_container(path, "basis", FORMAT)
         with storage.blaming(path):
             basis = cls(**tensors, total_variance=meta["total_variance"], images=meta["images"])
             if basis.vectors.shape != (len(basis.variances), basis.mean.numel()):

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from principals import storage
 from principals.errors import PrincipalsError, one_of
 from principals.leaking.networks import NETWORKS
 from principals.nn import Frontend, NonLocalMeans, PrincipaLS
-from principals.runtime import Device, frozen, pick_device
+from principals.support import storage
+from principals.support.runtime import Device, frozen, pick_device
 
 FORMAT = 1
 LOSSES = ("sce", "mmc")
@@ -122,7 +122,7 @@ class Classifier(nn.Module):
     @classmethod
     def load(cls, path: storage.PathLike, device: Device = "auto") -> "Classifier":
         """Read what `save` wrote."""
-        meta, tensors = storage.read_container(path, "classifier", FORMAT)
+        _, meta, tensors = storage.read_container(path, "classifier", FORMAT)
         with storage.blaming(path):
             classifier = cls(Design(**meta["design"]))
             classifier.load_state_dict(tensors)

@@ -13,8 +13,8 @@ from principals.leaking.basis import Basis
 from principals.leaking.classifier import Classifier, log_odds, own, rival
 from principals.leaking.labelled import Labelled
 from principals.leaking.measurement import IMAGES, Batches, leak_on
-from principals.progress import track
-from principals.runtime import device_of, seeded
+from principals.support.progress import track
+from principals.support.runtime import device_of, seeded
 
 RADII = (1, 2, 3)
 MAX_RADIUS, BISECTIONS = 8.0, 9

@@ -15,7 +15,7 @@ from principals.data.reader import stills
 from principals.data.sources import InMemory, Source
 from principals.errors import PrincipalsError
 from principals.nn import Frontend
-from principals.progress import log
+from principals.support.progress import log
 
 MAX_BYTES = 1 << 32  # of images held at once; a larger set is sampled evenly
 _TEST_EVERY = 5  # in a tree with no test part of its own

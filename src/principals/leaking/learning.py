@@ -16,9 +16,9 @@ from principals.leaking.basis import Basis, fit_basis
 from principals.leaking.classifier import Classifier, Design
 from principals.leaking.labelled import Labelled, class_sources
 from principals.leaking.measurement import Batches, leak_on
-from principals.progress import log, track
-from principals.runtime import Device, frozen, mixed_precision, pick_device, seeded
-from principals.training import Clock, shuffled_batches, training_steps, trapezoid
+from principals.nn.training import shuffled_batches, training_steps, trapezoid
+from principals.support.progress import log, track
+from principals.support.runtime import Device, frozen, mixed_precision, pick_device, seeded
 
 TRAININGS = ("ordinary", "pca", "noise", "spread-noise", "poison")
 BATCH, LEARNING_RATE, WEIGHT_DECAY = 128, 3e-3, 0.05
@@ -113,8 +113,8 @@ def train(data: Data, basis: Basis | None, course: Course, device: Device = "aut
         with torch.no_grad():  # a principal latent space needs components before the first attack
             net(examples.images[batches[0]] / 255)
 
-        def loss(clock: Clock) -> Tensor:
-            rows = clock.row(batches)
+        def loss(step: int) -> Tensor:
+            rows = batches[step]
             labels = examples.labels[rows]
             x = course.shown(_jitter(examples.images[rows] / 255), labels, design.classes, basis)
             with mixed_precision(where):

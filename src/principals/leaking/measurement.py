@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from principals import storage
 from principals.attacks.gradient import Objective, pgd, value_and_gradient
 from principals.attacks.threats import Ball
 from principals.auditing.checks import Probe
@@ -24,7 +23,8 @@ from principals.leaking.classifier import Classifier, log_odds
 from principals.leaking.labelled import Labelled
 from principals.leaking.pretrained import Pretrained, is_hub_name
 from principals.model import Model
-from principals.runtime import Device, device_of, frozen
+from principals.support import storage
+from principals.support.runtime import Device, device_of, frozen
 
 IMAGES = 1000
 BIM_RADIUS, BIM_STEPS = 1.0, 10
@@ -143,7 +143,7 @@ def measure(
 
 def leak_of_detector(probe: Probe) -> Leak | None:
     """For a report: components from half of the probe's normal pictures, measured on the rest."""
-    normal = [batch.pixels[~batch.labels()] for batch in probe.batches if not batch.opening]
+    normal = [batch.pixels[~batch.labels()] for batch in probe.batches if not batch.warmup]
     x = torch.cat(
         [part for part in normal if part.shape[1:] == normal[0].shape[1:]] or [torch.empty(0)]
     )

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from principals.errors import PrincipalsError, require
 from principals.nn import Frontend
-from principals.runtime import Device, pick_device
+from principals.support.runtime import Device, pick_device
 
 
 def is_hub_name(name: str) -> bool:

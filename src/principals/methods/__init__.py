@@ -1,37 +1,32 @@
-"""Every method, behind two functions: `build` a scorer, and `train` one."""
+"""Every method, by name."""
 
-from principals.methods import certified, reconstruction
-from principals.methods.certified.scorer import Certified
-from principals.methods.defences import DEFENCES
-from principals.methods.detectors import DETECTORS
-from principals.methods.spec import Lesson, Spec
-from principals.nn.scorer import Reconstruction, Scorer
-from principals.runtime import seeded
+from collections.abc import Mapping
+from typing import Any
 
-__all__ = ["DEFENCES", "METHODS", "Lesson", "Spec", "build", "default_width", "train"]
+from principals.errors import PrincipalsError, one_of
+from principals.methods.autoencoder import OBJECTIVES, AutoEncoding
+from principals.methods.base import Method, Request, TrainingData
+from principals.methods.certified import Certified
 
-METHODS = ("certified", "principals", *DETECTORS)
+__all__ = ["METHODS", "Method", "Request", "TrainingData", "choose", "from_json"]
 
-
-def default_width(method: str, preset: str) -> int:
-    """Channels after the first convolution."""
-    return certified.WIDTH if method == "certified" else reconstruction.RECIPES[preset].width
+METHODS: dict[str, type[Method]] = {
+    "certified": Certified,
+    **dict.fromkeys(("principals", *OBJECTIVES), AutoEncoding),
+}
 
 
-def build(spec: Spec) -> Scorer:
-    """An untrained scorer."""
-    return certified.build(spec) if spec.method == "certified" else reconstruction.build(spec)
+def choose(name: str | None, options: Mapping[str, Any]) -> str:
+    """The method that was named, or else the default. It must know every one of `options`."""
+    name = one_of("method", name or ("ae" if "defence" in options else "certified"), METHODS)
+    for option in options:
+        if option not in METHODS[name].options:
+            owners = [other for other, method in METHODS.items() if option in method.options]
+            hint = f"; it is for --method {', '.join(owners[:2])}" if owners else ""
+            raise PrincipalsError(f"--method {name} takes no --{option.replace('_', '-')}{hint}")
+    return name
 
 
-def train(spec: Spec, lesson: Lesson, seed: int) -> Scorer:
-    """A trained scorer, in evaluation mode and with its weights fixed."""
-    device = lesson.images.device
-    with seeded(seed, device):
-        scorer = build(spec).to(device)
-        if scorer.frontend.keep is not None and lesson.keep is not None:
-            scorer.frontend.keep.copy_(lesson.keep)
-        if isinstance(scorer, Certified):
-            certified.train(scorer, spec, lesson)
-        elif isinstance(scorer, Reconstruction):
-            reconstruction.train(scorer, spec, lesson)
-    return scorer.eval().requires_grad_(False)
+def from_json(saved: dict[str, Any]) -> Method:
+    """A method as a model file describes it."""
+    return METHODS[one_of("method", saved["method"], METHODS)].from_json(saved)

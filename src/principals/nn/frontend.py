@@ -52,6 +52,10 @@ class Frontend(nn.Module):
         x = resize(x.contiguous(), self.size)  # planes resize faster than interleaved colours
         return x.repeat_interleave(3, 1) if given < self.channels else x
 
+    def ignore(self, keep: Tensor | None) -> None:
+        """From now on, blank the working pixels where `keep` is zero."""
+        self.keep = keep
+
     def blank(self, x: Tensor) -> Tensor:
         """Zero the ignored pixels."""
         return x if self.keep is None else x * self.keep

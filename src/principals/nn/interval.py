@@ -61,7 +61,7 @@ class BoundedConv(nn.Module):
     et al., NeurIPS 2021), and its position bias is a smooth function of a few parameters.
     """
 
-    place: Tensor | None
+    position_bias: Tensor | None
 
     def __init__(
         self,
@@ -83,13 +83,13 @@ class BoundedConv(nn.Module):
         weight = torch.randn(outputs, inputs, *shape) * (2.5 / self.terms)
         self.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last))
         self.bias = nn.Parameter(torch.zeros(outputs))
-        self.register_buffer("place", grid and torch.zeros(1, *grid, outputs))
+        self.register_buffer("position_bias", grid and torch.zeros(1, *grid, outputs))
         self.norm: _Norm | None = None
         self.coarse: _Coarse | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         y = self._convolve(_pool(x) if self.pooled else x, self.weight, self.bias)
-        return y if self.place is None else y.add_(self.place.permute(0, 3, 1, 2))
+        return y if self.position_bias is None else y.add_(self.position_bias.permute(0, 3, 1, 2))
 
     def bounds(self, x: Interval) -> Interval:
         """Where the output of `forward` can lie."""
@@ -107,30 +107,37 @@ class BoundedConv(nn.Module):
         else:
             width, scale = x.high.sub(x.low, alpha=1 / (1 + 2 * margin)), 1 + 2 * margin
         constant = self.bias.abs()
-        if self.place is not None:  # one more term of the sum, in whatever order
-            constant = constant + self.place.abs().amax((0, 1, 2))
+        if self.position_bias is not None:  # one more term of the sum, in whatever order
+            constant = constant + self.position_bias.abs().amax((0, 1, 2))
         radius = self._convolve(width, half.abs() * scale, margin * constant + _UNDERFLOW)
-        if self.place is not None:
-            centre += (self.coarse() if self.coarse else self.place).permute(0, 3, 1, 2)
+        if self.position_bias is not None:
+            centre += (self.coarse() if self.coarse else self.position_bias).permute(0, 3, 1, 2)
         return Interval(centre - radius, centre + radius)
 
     def start(self) -> None:
         """Add the parts that only training needs."""
         self.norm = _Norm(len(self.bias))
-        self.coarse = None if self.place is None else _Coarse(*self.place.shape[1:])
+        self.coarse = None if self.position_bias is None else _Coarse(*self.position_bias.shape[1:])
         self.to(self.bias.device)
 
     @torch.no_grad()
     def finish(self) -> None:
         """Fold those parts into the weights."""
-        if self.coarse is not None and self.place is not None:
-            self.place.copy_(self.coarse())
+        if self.coarse is not None and self.position_bias is not None:
+            self.position_bias.copy_(self.coarse())
             self.coarse = None
         if self.norm is not None:
             gain = self.norm.gain(self.norm.variance)
             self.weight.mul_(gain[:, None, None, None])
             self.bias.sub_(gain * self.norm.mean)
             self.norm = None
+
+    @torch.no_grad()
+    def take_bias(self) -> Tensor:
+        """Remove the bias, and return it."""
+        bias = self.bias.clone()
+        self.bias.zero_()
+        return bias
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         kind = x.dtype

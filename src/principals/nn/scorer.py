@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
+from principals.data.input_spec import InputSpec
 from principals.nn.autoencoder import AutoEncoder
 from principals.nn.frontend import Frontend, resize
 
@@ -12,14 +13,15 @@ class Scorer(nn.Module, ABC):
     """Floats in [0, 1] of shape (B, C, H, W), at any size, to (B,). Higher is more anomalous."""
 
     frontend: Frontend
+    input_spec = InputSpec()  # how files become its input
     optimises = False  # whether scoring runs an optimiser, which rules out export
 
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def heat(self, x: Tensor) -> Tensor:
-        """Where the score comes from, as (B, 1, h, w) over the whole picture."""
+    def explain(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The score, and where it comes from: heat of shape (B, 1, h, w) over the whole picture."""
 
     @abstractmethod
     def heat_range(self, threshold: float) -> tuple[float, float]:
@@ -27,11 +29,22 @@ class Scorer(nn.Module, ABC):
 
     def heatmap(self, x: Tensor) -> Tensor:
         """The heat at the input's own size, as (B, H, W)."""
-        return resize(self.heat(x), (x.shape[2], x.shape[3]))[:, 0]
+        return resize(self.explain(x)[1], (x.shape[2], x.shape[3]))[:, 0]
 
-    def opening(self) -> "Scorer":
-        """The scorer for the opening frames of a clip, whose windows lack history."""
+    def warmup(self) -> "Scorer":
+        """The scorer for the first frames of a clip, whose windows lack history."""
         return self
+
+    def parts(self) -> dict[str, "Scorer"]:
+        """The scorers, by name, whose largest score this one gives. Most are in one piece.
+
+        Each takes the same input, and shares this scorer's threshold.
+        """
+        return {}
+
+    def typical(self) -> Tensor | None:
+        """A (1, C, H, W) picture like those that it learned from, if it keeps one."""
+        return None
 
 
 class BoundedScorer(Scorer):
@@ -66,8 +79,9 @@ class Reconstruction(Scorer):
         """The same without any test-time defence."""
         return self.frontend.blank(self.net(x) - x).square()
 
-    def heat(self, x: Tensor) -> Tensor:
-        return self.errors(self.frontend(x)).mean(1, keepdim=True)
+    def explain(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        errors = self.errors(self.frontend(x))
+        return errors.mean((1, 2, 3)), errors.mean(1, keepdim=True)
 
     def heat_range(self, threshold: float) -> tuple[float, float]:
         return 0.0, 10 * threshold  # the score is a mean, so single pixels run far higher

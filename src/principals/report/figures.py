@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from principals import metrics, storage
+from principals import metrics
 from principals.auditing import Audit
+from principals.support import storage
 
 COLOURS = {"clean": "#4477aa", "attacked": "#ee6677", "certified": "#228833"}
 NORMAL, ANOMALOUS = "#4477aa", "#ee7733"

@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from principals.leaking import Basis, Leak
-from principals.pictures import to_image
 from principals.report import figures
+from principals.support.pictures import to_image
 
 
 def curves(leak: Leak) -> Figure:

@@ -10,14 +10,14 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
-from principals import pictures, storage
 from principals.auditing import Audit
 from principals.auditing.checks import Probe, budget_curves
 from principals.auditing.result import Example
 from principals.leaking.measurement import leak_of_detector
 from principals.nn.scorer import Reconstruction, Scorer
-from principals.options import show_eps
 from principals.report import figures
+from principals.support import pictures, storage
+from principals.support.options import show_eps
 
 CURVE_IMAGES = 100  # of each label
 THUMBNAIL = 320
@@ -55,7 +55,7 @@ def write_report(audit: Audit, path: storage.PathLike) -> None:
 def _views(audit: Audit, example: Example) -> dict[str, str]:
     target = audit.target
     clean, attacked = (
-        x.chunk(len(target.reading.lags))[-1] for x in (example.clean, example.attacked)
+        x.chunk(len(target.input_spec.lags))[-1] for x in (example.clean, example.attacked)
     )
     views = {
         "clean": pictures.to_image(clean),
@@ -66,7 +66,7 @@ def _views(audit: Audit, example: Example) -> dict[str, str]:
     if isinstance(scorer, Reconstruction):
         views["reconstruction"] = pictures.to_image(scorer.net(scorer.frontend(pair))[1])
     if isinstance(scorer, Scorer):
-        scorer = scorer.opening() if target.reading.opens(example.item) else scorer
+        scorer = scorer.warmup() if target.input_spec.in_warmup(example.item.time) else scorer
         usual = float(np.median(audit.scores["clean"]))
         scale = scorer.heat_range(usual if audit.threshold is None else audit.threshold)
         for name, heat in zip(("clean", "attacked"), scorer.heatmap(pair), strict=True):

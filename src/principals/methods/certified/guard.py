@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from principals.nn import Frontend
 from principals.nn.interval import Interval, rounding
 
 PROTOTYPES = 32
@@ -48,9 +49,10 @@ class Guard(nn.Module):
     slopes: Tensor  # (2, statistics): for being too low, and too high
     offsets: Tensor
 
-    def __init__(self, channels: int, size: tuple[int, int], frames: int, grain: bool) -> None:
+    def __init__(self, frontend: Frontend, grain: bool) -> None:
         super().__init__()
-        self.channels, self.moves, self.grain = channels, frames > 1, grain
+        channels, size = frontend.channels, frontend.size
+        self.channels, self.moves, self.grain = channels, frontend.frames > 1, grain
         self.layout = channels + 2 + grain  # where the distance is among the statistics
         self.cell = tuple(max(1, side // _CELLS) for side in size)
         self.terms = channels * math.prod(size)
@@ -95,14 +97,14 @@ class Guard(nn.Module):
         ends = (torch.stack(end, 1) for end in zip(*found, strict=True))
         return Interval(*ends).widened(self.terms)
 
-    def forward(self, x: Tensor, opening: bool = False) -> Tensor:
+    def forward(self, x: Tensor, warmup: bool = False) -> Tensor:
         statistics = self.statistics(x)
-        return self._worst(statistics, statistics, opening)
+        return self._worst(statistics, statistics, warmup)
 
-    def bounds(self, x: Interval, opening: bool = False) -> Interval:
+    def bounds(self, x: Interval, warmup: bool = False) -> Interval:
         """Where the output of `forward` can lie."""
         low, high = self.statistic_bounds(x)
-        return Interval(self._worst(high, low, opening), self._worst(low, high, opening))
+        return Interval(self._worst(high, low, warmup), self._worst(low, high, warmup))
 
     def _thumbnail(self, x: Tensor) -> Tensor:
         """Block means. With so few channels, this is several times faster than average pooling."""
@@ -110,12 +112,12 @@ class Guard(nn.Module):
         bands = x[:, :, : rows * tall, : columns * wide].unflatten(2, (rows, tall)).mean(3)
         return bands.unflatten(3, (columns, wide)).mean(4)
 
-    def _worst(self, falling: Tensor, rising: Tensor, opening: bool) -> Tensor:
+    def _worst(self, falling: Tensor, rising: Tensor, warmup: bool) -> Tensor:
         too_low = self.offsets[0] - self.slopes[0].abs() * falling
         too_high = self.offsets[1] + self.slopes[1].abs() * rising
         lines = torch.maximum(too_low, too_high)
         # A clip's first frame stands in for missing history, so its opening would look frozen.
-        return (lines[:, :-1] if opening and self.moves else lines).amax(1)
+        return (lines[:, :-1] if warmup and self.moves else lines).amax(1)
 
     def choose_prototypes(self, images: Tensor) -> None:
         """Keep thumbnails of some training images."""

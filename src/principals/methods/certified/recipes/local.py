@@ -1,0 +1,118 @@
+"""Local defects on parts and textures: is any patch unlike the good ones?"""
+
+import torch
+from torch import Tensor
+
+from principals.data.splits import evenly
+from principals.methods.certified.features import StillFeatures
+from principals.methods.certified.guard import Guard
+from principals.methods.certified.heat import DimmedHeat, energy
+from principals.methods.certified.pooling import Pooling
+from principals.methods.certified.recipes.base import Loss, PatchRecipe
+from principals.methods.certified.scorer import CertifiedScorer
+from principals.methods.certified.synthesis.defects import TILE, add_defects, by_tile
+from principals.methods.certified.synthesis.drawing import (
+    around,
+    blur,
+    sharpen,
+    uniform,
+    warp,
+)
+from principals.nn import Frontend
+from principals.nn.interval import BoundedConv, BoundedNet
+
+BATCH_PIXELS = 8 * TILE**2
+ALIGNED = 0.9  # the share of variance that the mean image explains in aligned data
+TEXTURE = 0.15  # and in a texture, which has no layout
+VISIBLE = 0.025  # the least change, beyond eps, that counts as a defect
+
+
+class Local(PatchRecipe):
+    """A wide bank of filters, pooled, and two convolutions; each logit sees 42 pixels across."""
+
+    side, max_side = 128, 1024
+    default_steps, learning_rate = 2000, 8e-3
+    orthogonal = True
+    stride, coverage = 8, 1 / 16
+    normal_weight, hard_weight = 2.0, 0.3
+    aligned = texture = False
+
+    @classmethod
+    def untrained(cls, frontend: Frontend, width: int) -> CertifiedScorer:
+        channels, size = frontend.channels, frontend.size
+        quarter, eighth = ((size[0] // by, size[1] // by) for by in (4, 8))
+        stem = [
+            BoundedConv(channels, 4 * width, 6, 4, 1, signed=True, grid=quarter),
+            BoundedConv(4 * width, 4 * width, 1, grid=eighth, pooled=True),
+            BoundedConv(4 * width, 3 * width, 3, 1, 1),
+        ]
+        head = BoundedConv(3 * width, 1, 1, grid=eighth)
+        return CertifiedScorer(
+            frontend,
+            StillFeatures(torch.zeros(1, channels, *size)),
+            BoundedNet([*stem, BoundedConv(3 * width, 3 * width, 3, 1, 1), head]),
+            Pooling(cls.smoothing),
+            Guard(frontend, grain=True),
+            DimmedHeat(torch.zeros(())),
+        )
+
+    @classmethod
+    def steps_for(cls, eps: float) -> int:
+        """Large budgets switch off units as training goes on, so they stop sooner."""
+        return cls.default_steps if eps <= 4 / 255 else cls.default_steps * 3 // 4
+
+    def prepare(self) -> Loss:
+        x = self._sample()
+        variance, mean = torch.var_mean(x, 0, correction=0, keepdim=True)
+        explained = 1 - variance.mean() / (x.var((0, 2, 3)).mean() + 1e-9) * len(x) / (len(x) - 1)
+        self.aligned, self.texture = bool(explained > ALIGNED), bool(explained < TEXTURE)
+        if self.aligned:
+            # Aligned parts: look at what departs from the mean, most closely where little does.
+            spread = blur(variance.mean(1, keepdim=True).sqrt(), 2)
+            gain = 1 / (spread + 0.3 * spread.mean() + 1e-3)
+            self.scorer.features = StillFeatures(mean, gain / gain.mean())
+        else:
+            colour = mean.mean((2, 3), keepdim=True).repeat(1, 1, *mean.shape[2:])
+            self.scorer.features = StillFeatures(self.scorer.frontend.blank(colour))
+        return self.patch_loss(BATCH_PIXELS)
+
+    def radius(self) -> float:
+        return self.data.eps + min(0.3 * self.data.eps, 0.5 / 255)
+
+    def ramp(self) -> float:
+        """Without a mean image to subtract, features form slowly, and early bounds kill them."""
+        return 0.4 if self.aligned else 0.7
+
+    def finish(self) -> None:
+        """On aligned parts, level the logits, or the restless places would hide the quiet ones."""
+        if not self.aligned:
+            return
+        scorer, sample = self.scorer, self._sample()
+        boxes = (scorer.box(x, self.data.eps) for x in sample.split(16))
+        level = torch.cat([scorer.logit_bounds(box).high for box in boxes]).quantile(0.95, 0)
+        scorer.net.layers()[-1].position_bias = (level.max() - level)[..., None]  # (1, h, w, 1)
+        scorer.heat = DimmedHeat(energy(scorer.features(sample, sample), DimmedHeat.CELL).mean())
+
+    def _sample(self) -> Tensor:
+        rows = self.typical_rows()
+        return self.inputs(rows[evenly(len(rows), 256)])
+
+    def synthesize(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
+        good = self._good(count)
+        spoiled = by_tile(good, lambda tiles: add_defects(tiles, turn))
+        change = (spoiled - good).abs().amax(1, keepdim=True)
+        # A change counts for up to four times its area if it is strong, so that cracks count too.
+        strength = change / (VISIBLE + self.data.eps)
+        return spoiled, (strength > 1) * (strength / 8).clamp(0.25, 1), change > 1 / 255
+
+    def _good(self, count: int) -> Tensor:
+        """Training images, varied as far as their kind allows, so that none is memorised."""
+        x, other = (self.data.images[self.draw(count)].float() for _ in range(2))
+        if self.aligned:
+            moved = warp(x.lerp(other, around(x, 0.6)), around(x, 0.03), 0.01, 0.01)
+        elif self.texture:
+            moved = warp(x, around(x, 0.1), 0.1, 0.5, mirror=True, padding="reflection")
+        else:
+            moved = warp(x, around(x, 0.1), 0.05, 0.1, padding="reflection")
+        x = torch.where(uniform(x) < 0.4, x, sharpen(moved, 0.5))
+        return (x * (1 + around(x, 0.05))).clamp(0, 1)

@@ -1,0 +1,1 @@
+"""Synthetic anomalies, drawn on good pictures a batch at a time."""

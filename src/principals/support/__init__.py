@@ -1,0 +1,1 @@
+"""What every layer needs and none is about: devices, files, messages and options."""

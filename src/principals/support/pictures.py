@@ -1,0 +1,60 @@
+"""Pictures for people to look at, and a folder to put them in that never overwrites an input."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from principals.errors import PrincipalsError
+from principals.support.storage import atomic, write_text
+
+# From cold to hot. The middle stop is the threshold of a certified model.
+_STOPS = np.array([(8, 8, 40), (40, 70, 160), (225, 225, 225), (245, 140, 30), (190, 10, 20)])
+
+
+def to_image(x: Tensor) -> Image.Image:
+    """A (C, H, W) tensor in [0, 1], at 8 bits."""
+    pixels = (x.detach().clamp(0, 1) * 255).round().byte().cpu()
+    return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
+
+
+def colour(heat: NDArray[np.float32], scale: tuple[float, float]) -> Image.Image:
+    """A heat map on a fixed colour scale, so that any two of one model can be compared."""
+    share = (heat - scale[0]) / max(scale[1] - scale[0], 1e-30)
+    image = Image.fromarray((share.clip(0, 1) * 255).round().astype(np.uint8))
+    stops = np.linspace(0, 255, len(_STOPS))
+    palette = np.stack([np.interp(np.arange(256), stops, channel) for channel in _STOPS.T], 1)
+    image.putpalette(palette.astype(np.uint8).tobytes())
+    return image.convert("RGB")
+
+
+class PictureFolder:
+    """Names each PNG after its input, with a hash of the whole path so that none collide."""
+
+    def __init__(self, path: Path, inputs: Iterable[Path]) -> None:
+        target = path.resolve()
+        if any(folder.resolve() == target for folder in {file.parent for file in inputs}):
+            raise PrincipalsError(f"{path} holds inputs; write pictures to a folder of their own")
+        path.mkdir(parents=True, exist_ok=True)
+        self.path = path
+
+    def save(self, image: Image.Image, source: str, *parts: int | str | None) -> Path:
+        """Write the picture made from `source`. `parts` tell apart several of one source."""
+        whole = str(Path(source).absolute()).encode(errors="surrogateescape")
+        stem = re.sub(r"[^\w.-]+", "_", Path(source).stem).lstrip(".")[:48]
+        rest = (f"{p:06d}" if isinstance(p, int) else p for p in parts if p is not None)
+        file = self.path / (
+            "-".join([stem, hashlib.sha256(whole).hexdigest()[:12], *rest]) + ".png"
+        )
+        with atomic(file, durable=False) as scratch:
+            image.save(scratch, compress_level=1)
+        return file
+
+    def write_index(self, text: str) -> None:
+        """List what was saved, in `scores.jsonl`."""
+        write_text(self.path / "scores.jsonl", text)
