@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from principals.data import named, splits
 from principals.data.reader import stills
-from principals.methods.certified.synthesis.drawing import (
+from principals.methods.synthesis.drawing import (
     around,
     blur,
     coordinates,

@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 import principals
 from principals import PrincipalsError
 from principals.calibration import conformal
-from principals.methods.certified.synthesis.defects import by_tile
+from principals.methods.synthesis.defects import by_tile
 
 
 def mishaps(good):

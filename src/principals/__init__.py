@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from principals.data.sources import Failure
     from principals.exporting import export
     from principals.fitting import fit
-    from principals.model import Model, Verdict, load
+    from principals.model import Model, load
+    from principals.verdicts import Verdict
 
 __version__ = VERSION
 __all__ = [
@@ -39,7 +40,7 @@ _HOMES = {
     "Audit": "auditing",
     "Failure": "data.sources",
     "Model": "model",
-    "Verdict": "model",
+    "Verdict": "verdicts",
     "audit": "auditing",
     "export": "exporting",
     "fit": "fitting",

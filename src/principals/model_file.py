@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from principals.errors import PrincipalsError
@@ -23,7 +24,7 @@ def write(path: storage.PathLike, description: Description, tensors: Tensors) ->
 def read(path: storage.PathLike) -> tuple[Description, Tensors]:
     """A file of any released format, as the current format would hold it."""
     written, description, tensors = storage.read_container(path, "model", FORMAT)
-    if written < min(_MIGRATIONS) or description.get("spec", {}).get("revision") == 1:
+    if written < min(_MIGRATIONS):
         raise PrincipalsError(f"{path} is from before the first release; fit it again")
     with storage.blaming(path):
         for version in range(written, FORMAT):
@@ -52,8 +53,14 @@ def _from_format_2(description: Description, tensors: Tensors) -> None:
     else:
         spec |= training
         renamed["usual"] = "reference"
+    renamed["seen"] = "evidence.trained"
     for name in list(tensors):
         tensors[renamed[name]] = tensors.pop(name)
+    # It kept no scores behind its threshold, and made no self-check.
+    description |= {"evidence": {"floors": [None], "suspects": 0}, "self_check": None}
+    description["calibration"]["suspects"] = description["calibration"].pop("strays", 0)
+    tensors["evidence.scores.0"] = torch.zeros(0)
+    tensors["evidence.counted"] = torch.zeros(0, dtype=torch.long)
 
 
 _MIGRATIONS: dict[int, Callable[[Description, Tensors], None]] = {2: _from_format_2}

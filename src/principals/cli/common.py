@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from principals.support.text import plain
 
+if TYPE_CHECKING:
+    from principals.verdicts import Verdict
+
 ANOMALY_FOUND, BAD_INPUT = 1, 2
+SUSPECTS = "these look defective, and were left out; if they are good, pass --keep-suspects"
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 Data = Annotated[
@@ -18,6 +22,9 @@ Data = Annotated[
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or any other torch device.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result on one machine.")]
 Fps = Annotated[float | None, typer.Option(help="The rate of folders of frames.")]
+KeepSuspects = Annotated[
+    bool, typer.Option("--keep-suspects", help="Take pictures that look defective as good.")
+]
 JsonPath = Annotated[Path | None, typer.Option("--json", help="Write the figures as JSON.")]
 
 
@@ -38,3 +45,12 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
     for first, *rest in cells:
         aligned = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
         print(first.ljust(widths[0]), *aligned, sep="  ")
+
+
+def print_findings(heading: str, verdicts: Sequence["Verdict"]) -> None:
+    """Some of the user's good pictures, worst first. Nothing is printed if there are none."""
+    if verdicts:
+        print(f"{heading}:")
+    for verdict in sorted(verdicts, key=lambda verdict: -verdict.score):
+        frame = "" if verdict.frame is None else f", frame {verdict.frame}"
+        print(f"  {verdict.score:10.4g}  {plain(verdict.path)}{frame}")

@@ -8,18 +8,26 @@ from typer import Option
 
 from principals.cli.common import (
     BAD_INPUT,
+    SUSPECTS,
     Data,
     Device,
     Fps,
+    KeepSuspects,
     Seed,
     figure,
     output,
+    print_findings,
     print_table,
 )
 from principals.support.options import parse_eps, show_eps
 from principals.support.text import plain
 
-METHODS = "certified (default), principals, ae, vae, aae, alocc, gpnd, arae, puzzle-ae or vq-vae."
+METHODS = (
+    "paired (default for stills larger than 40x40), pretrained, or certified (default for other "
+    "data). The paper's: principals, ae, vae, aae, alocc, gpnd, arae, puzzle-ae or vq-vae."
+)
+BACKBONE = "A DINOv2 or ResNet, as a hub name or a folder; facebook/dinov2-small."
+TOLERANCE = "Line variation to allow. 1 is a shift of 3% and a change in light of 10%; 0 is none."
 DEFENCES = (
     "For auto-encoders: none, pgd-at, fd, sat, rotnet-at, soap, apae, principals, vector-pca or "
     "vector-pca-fd."
@@ -30,11 +38,12 @@ def fit(
     data: Data,
     model_path: Annotated[Path, output("The model file to write.")],
     method: Annotated[str | None, Option(help=METHODS)] = None,
-    defence: Annotated[str | None, Option(help=DEFENCES)] = None,
+    backbone: Annotated[str | None, Option(help=BACKBONE)] = None,
     eps: Annotated[str | None, Option(help="The attacker's budget; 2/255 for your files.")] = None,
     size: Annotated[str | None, Option(help="Working size: HxW, or about N by N pixels.")] = None,
     false_alarms: Annotated[float, Option(help="The share of good images to flag.")] = 0.01,
-    preset: Annotated[str | None, Option(help="Auto-encoders: quick (default) or paper.")] = None,
+    tolerance: Annotated[float, Option(help=TOLERANCE)] = 1.0,
+    keep_suspects: KeepSuspects = False,
     seed: Seed = 0,
     device: Device = "auto",
     kind: Annotated[str | None, Option(help="whole, local or video; chosen from the data.")] = None,
@@ -42,7 +51,9 @@ def fit(
     outliers: Annotated[list[str] | None, Option(help="Known-bad or unrelated images.")] = None,
     fps: Fps = None,
     bit_depth: Annotated[int | None, Option(help="Bits in use in 16-bit files.")] = None,
-    steps: Annotated[int | None, Option(help="Training steps, in place of the preset's.")] = None,
+    steps: Annotated[int | None, Option(help="Training steps, in place of the recipe's.")] = None,
+    defence: Annotated[str | None, Option(help=DEFENCES)] = None,
+    preset: Annotated[str | None, Option(help="Auto-encoders: quick (default) or paper.")] = None,
     adversarial: Annotated[
         bool | None, Option(help="Whether a defence trains on attacks; yes.")
     ] = None,
@@ -59,7 +70,10 @@ def fit(
     model = fitting.fit(
         data,
         method=method,
+        backbone=backbone,
         defence=defence,
+        tolerance=tolerance,
+        keep_suspects=keep_suspects,
         eps=budget,
         size=size,
         false_alarms=false_alarms,
@@ -80,10 +94,11 @@ def fit(
     model.save(model_path)
     print(f"wrote {plain(model_path)}: {model.spec.title}, kind {model.spec.kind}")
     print(model.calibration)
-    print("least normal of the good pictures; check that they really are good:")
-    for verdict in model.least_normal:
-        frame = "" if verdict.frame is None else f", frame {verdict.frame}"
-        print(f"  {verdict.score:10.4g}  {plain(verdict.path)}{frame}")
+    print(f"self-check: {model.self_check}")
+    print_findings(SUSPECTS, model.suspects)
+    print_findings(
+        "least normal of the good pictures; check that they really are good", model.least_normal
+    )
     if model.skipped:
         raise typer.Exit(BAD_INPUT)
 

@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from principals.cli.common import BAD_INPUT, Data, Device, ModelPath, output
+from principals.cli.common import (
+    BAD_INPUT,
+    SUSPECTS,
+    Data,
+    Device,
+    Fps,
+    KeepSuspects,
+    ModelPath,
+    output,
+    print_findings,
+)
 from principals.support.text import plain
 
 
@@ -16,17 +26,26 @@ def calibrate(
     data: Data,
     false_alarms: Annotated[float, Option(help="The share of good images to flag.")] = 0.01,
     new_path: Annotated[Path | None, output("Write here, and leave MODEL as it is.")] = None,
+    line_changed: Annotated[
+        bool, Option("--line-changed", help="Forget the good pictures behind the old threshold.")
+    ] = False,
+    keep_suspects: KeepSuspects = False,
+    fps: Fps = None,
     device: Device = "auto",
 ) -> None:
-    """Set a model's threshold from good data that it was not trained on."""
+    """Set a model's threshold again, with more good data."""
     from principals import load
     from principals.support import storage
 
     model, target = load(model_path, device), new_path or model_path
     storage.check_output(target, "model", data)
-    failures = model.calibrate(data, false_alarms)
+    before = model.thresholds()
+    failures = model.calibrate(data, false_alarms, line_changed, keep_suspects, fps)
     model.save(target)
+    for name, now in model.thresholds().items():
+        print(f"{name}: was {before[name]:.6g}, now {now:.6g}")
     print(model.calibration)
+    print_findings(SUSPECTS, model.suspects)
     if failures:
         raise typer.Exit(BAD_INPUT)
 
@@ -44,7 +63,7 @@ def info(
         print(json.dumps({"format": FORMAT, **model.describe()}, indent=2))
         return
     for name, value in {"format": FORMAT, **model.summary()}.items():
-        print(f"{name:13}{plain(value)}")
+        print(f"{name:16}{plain(value)}")
 
 
 def export(model_path: ModelPath, path: Annotated[Path, output("The ONNX file to write.")]) -> None:

@@ -22,6 +22,8 @@ COLUMNS = (
     *("path", "frame", "time", "score", "threshold", "anomalous"),
     *("lower", "upper", "certified", "heatmap", "error"),
 )
+# A certified verdict cannot be changed, which does not make it right.
+_UNDER_ATTACK = {True: "cannot change", False: "may change", None: "-"}
 
 
 class Format(StrEnum):
@@ -58,7 +60,7 @@ def score(
     for result in model.verdicts(sources, heat=bool(folder)):
         if isinstance(result, Failure):
             unreadable += 1
-            log.error("cannot read %s", result)
+            log.error("no verdict on %s", result)
             write(asdict(result))
             continue
         row = {name: getattr(result, name, None) for name in COLUMNS}
@@ -70,19 +72,21 @@ def score(
         scored, flagged = scored + 1, flagged + result.anomalous
     for run in alarms.intervals:
         print(plain(run), file=sys.stdout if form is Format.table else sys.stderr)
-    log.info("%d of %d flagged, %d unreadable", flagged, scored, unreadable)
+    log.info("%d of %d flagged, %d without a verdict", flagged, scored, unreadable)
     raise typer.Exit(BAD_INPUT if unreadable else ANOMALY_FOUND * (fail_on_anomaly and flagged > 0))
 
 
 def _table() -> Callable[[Row], object]:
-    print(f"{'verdict':22}{'score':>10}  path")
+    print(f"{'verdict':12}{'under attack':14}{'score':>10}{'threshold':>11}  path")
 
     def write(row: Row) -> None:
-        verdict = "unreadable" if "error" in row else "ANOMALOUS" if row["anomalous"] else "normal"
-        verdict += ", certified" if row.get("certified") else ""
-        score = f"{row['score']:.4g}" if "score" in row else "-"
+        verdict = "no verdict" if "error" in row else "ANOMALOUS" if row["anomalous"] else "normal"
+        proof = _UNDER_ATTACK[row.get("certified")]
+        score, threshold = (
+            f"{row[name]:.4g}" if name in row else "-" for name in ("score", "threshold")
+        )
         frame = f"  frame {row['frame']}  {row['time']:.2f} s" if "frame" in row else ""
-        print(f"{verdict:22}{score:>10}  {plain(row['path'])}{frame}")
+        print(f"{verdict:12}{proof:14}{score:>10}{threshold:>11}  {plain(row['path'])}{frame}")
 
     return write
 

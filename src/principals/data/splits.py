@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from principals.calibration import images_needed
 from principals.data.sources import Failure, Source, Stream
 from principals.errors import PrincipalsError
+from principals.thresholding import images_needed
 
 MIN_IMAGES = 4
 HELD_OUT_IMAGES = 2000  # at most, unless the false-alarm rate needs more
@@ -74,18 +74,20 @@ def labels(sources: Sequence[Source]) -> NDArray[np.bool_]:
     return np.array([source.label(at) for source in sources for at in source.indices()], bool)
 
 
-def hold_out_images(
+def to_hold_out(total: int, rate: float) -> int:
+    """How many of `total` images to keep back for the threshold."""
+    needed = images_needed(rate)
+    held = min(total // 4, max(2 * needed, min(total // 10, HELD_OUT_IMAGES)))
+    return needed if held < needed <= total // 3 else max(1, held)
+
+
+def sample_images(
     sources: Sequence[Source], rate: float, room: int, rng: np.random.Generator
 ) -> tuple[list[Source], list[Source]]:
-    """Split at random into at most `room` images to train on, and others for the threshold."""
-    total, needed = size(sources), images_needed(rate)
-    if total < MIN_IMAGES:
-        raise PrincipalsError(f"fitting needs {MIN_IMAGES} good images or more, not {total}")
-    held = min(total // 4, max(2 * needed, min(total // 10, HELD_OUT_IMAGES)))
-    if held < needed <= total // 3:
-        held = needed
+    """At most `room` random images to hold in memory and, of any others, some for the threshold."""
+    total = size(sources)
     order = rng.permutation(total)
-    return take(sources, order[held : held + room]), take(sources, order[:held])
+    return take(sources, order[:room]), take(sources, order[room:][: to_hold_out(total, rate)])
 
 
 def hold_out_footage(

@@ -5,20 +5,26 @@ from typing import Any
 
 from principals.errors import PrincipalsError, one_of
 from principals.methods.autoencoder import OBJECTIVES, AutoEncoding
-from principals.methods.base import Method, Request, TrainingData
+from principals.methods.base import Fitted, Method, Request
 from principals.methods.certified import Certified
+from principals.methods.paired import Paired
+from principals.methods.pretrained import Pretrained
+from principals.methods.training_data import TrainingData
 
-__all__ = ["METHODS", "Method", "Request", "TrainingData", "choose", "from_json"]
+__all__ = ["METHODS", "Fitted", "Method", "Request", "TrainingData", "choose", "from_json"]
 
 METHODS: dict[str, type[Method]] = {
+    "paired": Paired,
+    "pretrained": Pretrained,
     "certified": Certified,
     **dict.fromkeys(("principals", *OBJECTIVES), AutoEncoding),
 }
 
 
-def choose(name: str | None, options: Mapping[str, Any]) -> str:
+def choose(name: str | None, options: Mapping[str, Any], large_stills: bool) -> str:
     """The method that was named, or else the default. It must know every one of `options`."""
-    name = one_of("method", name or ("ae" if "defence" in options else "certified"), METHODS)
+    usual = "paired" if large_stills or "backbone" in options else "certified"
+    name = one_of("method", name or ("ae" if "defence" in options else usual), METHODS)
     for option in options:
         if option not in METHODS[name].options:
             owners = [other for other, method in METHODS.items() if option in method.options]

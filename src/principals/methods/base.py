@@ -5,22 +5,30 @@ A new method is a subclass of `Method` and a line in `principals.methods.METHODS
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self, TypedDict
+from typing import Any, ClassVar, NamedTuple, Self, TypedDict
 
 import torch
 from torch import Tensor
 
 from principals.data.input_spec import InputSpec
-from principals.data.survey import working_size
-from principals.data.windows import stack_windows
+from principals.data.survey import Survey, working_size
 from principals.errors import PrincipalsError, one_of
+from principals.methods.synthesis.variation import varied
+from principals.methods.training_data import TrainingData
 from principals.nn.scorer import Scorer
+from principals.support.progress import log
 from principals.support.runtime import seeded
 
 KINDS = ("whole", "local", "video")
 MAX_SIDE = 8192
+SMALL_PICTURE = 40 * 40  # pixels: too few for a defect to be local
+MAX_VALUES = 1 << 26  # training pixels held at once, as float16: 128 MiB
 TRAINING_FPS = 10.0  # faster footage is thinned to about this rate
+VARIED_PICTURES = 200
+VARIED_PASS = 0.93  # the share of moved and relit good pictures that a threshold must pass
+RETRAINING_SHARE = 0.01  # fewer suspects among the training pictures are not worth a second fit
 
 
 def frame_stride(fps: float | None) -> int:
@@ -28,20 +36,22 @@ def frame_stride(fps: float | None) -> int:
     return max(1, round((fps or 0) / TRAINING_FPS))
 
 
-@dataclass(frozen=True)
-class TrainingData:
-    """Good pictures at working size, on the training device."""
+class Fitted(NamedTuple):
+    """A trained scorer, and what its fit showed of the N good pictures."""
 
-    images: Tensor  # (N, C, H, W) in [0, 1], of any float type
-    eps: float
-    starts: Tensor | None = None  # video: for each frame, where its run of frames begins
-    keep: Tensor | None = None  # (1, 1, H, W), zero where pixels are ignored
-    outliers: Tensor | None = None
+    scorer: Scorer
+    scores: Tensor  # (N, parts): as if unseen wherever that can be had
+    unseen: Tensor  # (N, parts): `Scorer.evidence`, or NaN where a part has seen the picture
+    suspects: Tensor  # (N,): which look defective
+    trained: Tensor  # (N,): which it learned from
+    floors: tuple[float | None, ...]  # for each part, the least threshold within the tolerance
+    # From altered copies of some unseen pictures, and their rows, to (B, parts) clean values.
+    blind: Callable[[Tensor, Tensor], Tensor]
 
-    def windows(self, rows: Tensor, lags: Tensor) -> Tensor:
-        """The windows that end on some rows, with `lags` counted in training frames."""
-        times = torch.arange(len(self.images), device=rows.device, dtype=torch.float64)
-        return stack_windows(self.images, times, rows, lags, self.starts).float()
+
+def variation_floor(scores: Tensor, tolerance: float) -> float | None:
+    """The least threshold that passes enough of these scores of moved and relit good pictures."""
+    return float(scores.quantile(VARIED_PASS)) if tolerance and len(scores) else None
 
 
 class Shared(TypedDict):
@@ -120,6 +130,11 @@ class Method(ABC):
         """Choose settings for some data."""
 
     @classmethod
+    def still_kind(cls, seen: Survey) -> str:
+        """The kind to take still pictures for, unless the user says."""
+        return seen.still_kind
+
+    @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
         return cls(**{**saved, "size": tuple(saved["size"])})
@@ -136,6 +151,44 @@ class Method(ABC):
         """A trained scorer, in evaluation mode and with its weights fixed."""
         with seeded(seed, data.images.device):
             return self.learn(data).eval().requires_grad_(False)
+
+    def validate(self, data: TrainingData) -> Fitted:
+        """Train without the held-out pictures and the suspects, and score every picture.
+
+        A method that can score a picture without having held it out overrides this.
+        """
+        held_out = data.none() if data.held_out is None else data.held_out
+        suspects = data.none() if data.known_suspects is None else data.known_suspects
+        rows = torch.arange(len(held_out), device=held_out.device)
+
+        def each(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+            lags = rows.new_tensor(self.lags)
+            with torch.no_grad():
+                return torch.cat(
+                    [function(data.windows(part, lags)) for part in rows.split(self.batch)]
+                )
+
+        for attempt in range(2):
+            trained = ~held_out & ~suspects
+            scorer = self.learn(data.only(trained)).eval().requires_grad_(False)
+            scores = each(scorer.warmup().part_scores, rows)
+            suspects = suspects | data.suspects(scores[:, 0], scorer.least_gap)
+            strays = int((suspects & trained).sum())
+            if attempt or strays < RETRAINING_SHARE * int(trained.sum()):
+                break
+            log.info("%d of the training pictures look defective: training without them", strays)
+        suspects = suspects & ~trained
+        unseen, floor = scores.new_full((len(rows), 1), torch.nan), None
+        if len(fresh := rows[held_out & ~suspects]):
+            unseen[fresh] = each(
+                lambda x: scorer.evidence(x, scorer.part_scores(x), data.eps), fresh
+            )
+            copies = fresh[torch.arange(VARIED_PICTURES * bool(data.tolerance) or 1) % len(fresh)]
+            moved = each(lambda x: scorer(varied(x, data.tolerance, extreme=True)), copies)
+            floor = variation_floor(moved, data.tolerance)
+        return Fitted(
+            scorer, scores, unseen, suspects, trained, (floor,), lambda x, _: scorer.part_scores(x)
+        )
 
     @property
     def lags(self) -> tuple[int, ...]:
@@ -158,14 +211,25 @@ class Method(ABC):
     def footprint(self) -> int:
         """About how many values one picture puts in the widest layer, which limits a batch."""
 
+    @property
+    def batch(self) -> int:
+        """How many pictures to score at once, so that their activations stay in the cache."""
+        return math.ceil((1 << 21) / self.footprint)
+
+    @property
+    def room(self) -> int:
+        """How many pictures a fit holds in memory. A larger set is sampled."""
+        return max(64, MAX_VALUES // (self.channels * math.prod(self.size)))
+
     def summary(self) -> dict[str, str]:
         """Rows of its own for `principals info`."""
         return {}
 
-    def check_area(self, side: int) -> None:
+    def check_area(self, side: int, size: tuple[int, int] | None = None) -> None:
         """Refuse a working size of more than `side` squared pixels."""
-        if math.prod(self.size) > side**2:
+        height, width = size or self.size
+        if height * width > side**2:
             raise PrincipalsError(
-                f"a working size of {self.size[0]}x{self.size[1]} is past this method's limit of "
+                f"a working size of {height}x{width} is past this method's limit of "
                 f"{side}x{side} pixels in all"
             )

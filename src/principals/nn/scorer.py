@@ -1,6 +1,7 @@
 """The one path from pixels to score."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from torch import Tensor, nn
 
@@ -14,6 +15,7 @@ class Scorer(nn.Module, ABC):
 
     frontend: Frontend
     input_spec = InputSpec()  # how files become its input
+    least_gap = 0.0  # scores that are closer than this say nothing of which picture is worse
     optimises = False  # whether scoring runs an optimiser, which rules out export
 
     @abstractmethod
@@ -34,6 +36,28 @@ class Scorer(nn.Module, ABC):
     def warmup(self) -> "Scorer":
         """The scorer for the first frames of a clip, whose windows lack history."""
         return self
+
+    def part_scores(self, x: Tensor) -> Tensor:
+        """(B, parts): each part's own score, which needs no threshold."""
+        return self(x)[:, None]
+
+    def evidence(
+        self, x: Tensor, part_scores: Tensor, eps: float, stored: tuple[int, int] | None = None
+    ) -> Tensor:
+        """(B, parts): the values on good pictures that each part's threshold is set on."""
+        return part_scores
+
+    def adopt(self, thresholds: Sequence[float]) -> float:
+        """Take a threshold for each part, and return the one for the score."""
+        return thresholds[0]
+
+    def levels(self) -> dict[str, float]:
+        """The adopted threshold of each of its `parts`."""
+        return {}
+
+    def combined(self, part_scores: Tensor) -> Tensor:
+        """The score, once thresholds are adopted."""
+        return part_scores[:, 0]
 
     def parts(self) -> dict[str, "Scorer"]:
         """The scorers, by name, whose largest score this one gives. Most are in one piece.
@@ -59,6 +83,12 @@ class BoundedScorer(Scorer):
         `eps` is one number, or one for each image. If `x` has already been through
         `frontend.convert`, `stored` is the size that it had before.
         """
+
+    def evidence(
+        self, x: Tensor, part_scores: Tensor, eps: float, stored: tuple[int, int] | None = None
+    ) -> Tensor:
+        """Upper bounds, so that the false-alarm rate holds under attack."""
+        return self.bounds(x, eps, stored)[1][:, None]
 
 
 class Reconstruction(Scorer):

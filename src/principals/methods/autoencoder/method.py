@@ -14,7 +14,8 @@ from principals.errors import PrincipalsError, one_of
 from principals.methods.autoencoder.defences import DEFENCES
 from principals.methods.autoencoder.objectives import OBJECTIVES
 from principals.methods.autoencoder.settings import PRESETS, Settings
-from principals.methods.base import Request, TrainingData
+from principals.methods.base import Request
+from principals.methods.training_data import TrainingData
 from principals.nn import AutoEncoder, Frontend, PrincipaLS
 from principals.nn.scorer import Reconstruction
 from principals.nn.training import (

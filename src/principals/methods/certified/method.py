@@ -7,13 +7,15 @@ from typing import Any, ClassVar, Self
 import torch
 
 from principals.data.splits import evenly
-from principals.methods.base import Method, Request, TrainingData
+from principals.methods.base import Method, Request
 from principals.methods.certified.pooling import Pooling
 from principals.methods.certified.recipes.base import Recipe
 from principals.methods.certified.recipes.local import Local
 from principals.methods.certified.recipes.video import Video
 from principals.methods.certified.recipes.whole import Whole
 from principals.methods.certified.scorer import CertifiedScorer
+from principals.methods.synthesis.variation import varied
+from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.interval import Interval
 from principals.nn.training import run_training, training_steps, trapezoid
@@ -21,6 +23,7 @@ from principals.nn.training import run_training, training_steps, trapezoid
 RECIPES: dict[str, type[Recipe]] = {"whole": Whole, "local": Local, "video": Video}
 WEIGHT_DECAY = 0.1
 _GUARD_PICTURES = 2000
+_VARIED_COPIES = 200  # at least, so that the guard sees the whole tolerance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,8 +97,8 @@ def _set_guard(recipe: Recipe) -> None:
     chosen = rows[evenly(len(rows), min(len(scorer.guard.prototypes), len(rows) // 4 + 1))]
     scorer.guard.choose_prototypes(recipe.inputs(chosen)[:, -scorer.frontend.channels :])
     seen, scores = [], []
-    for part in rows.split(16):
-        box = scorer.box(recipe.inputs(part), data.eps)
+    for part in rows.repeat(_VARIED_COPIES // len(rows) + 1).split(16):
+        box = scorer.box(varied(recipe.inputs(part), data.tolerance, extreme=True), data.eps)
         seen.append(scorer.guard.statistic_bounds(box))
         scores.append(scorer.net_bounds(box))
     independent = len(rows) if data.starts is None else len(data.starts.unique())

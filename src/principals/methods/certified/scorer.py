@@ -18,6 +18,8 @@ from principals.support.runtime import full_precision
 class CertifiedScorer(BoundedScorer):
     """Features go through a network that gives each patch, or the whole image, a logit."""
 
+    least_gap = 1.0
+
     def __init__(
         self,
         frontend: Frontend,

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from principals.methods.base import TrainingData
 from principals.methods.certified.scorer import CertifiedScorer
+from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.interval import Interval
 

@@ -10,14 +10,15 @@ from principals.methods.certified.heat import DimmedHeat, energy
 from principals.methods.certified.pooling import Pooling
 from principals.methods.certified.recipes.base import Loss, PatchRecipe
 from principals.methods.certified.scorer import CertifiedScorer
-from principals.methods.certified.synthesis.defects import TILE, add_defects, by_tile
-from principals.methods.certified.synthesis.drawing import (
+from principals.methods.synthesis.defects import TILE, add_defects, by_tile
+from principals.methods.synthesis.drawing import (
     around,
     blur,
     sharpen,
     uniform,
     warp,
 )
+from principals.methods.synthesis.variation import varied
 from principals.nn import Frontend
 from principals.nn.interval import BoundedConv, BoundedNet
 
@@ -67,6 +68,7 @@ class Local(PatchRecipe):
         explained = 1 - variance.mean() / (x.var((0, 2, 3)).mean() + 1e-9) * len(x) / (len(x) - 1)
         self.aligned, self.texture = bool(explained > ALIGNED), bool(explained < TEXTURE)
         if self.aligned:
+            variance, mean = torch.var_mean(self._varied(), 0, correction=0, keepdim=True)
             # Aligned parts: look at what departs from the mean, most closely where little does.
             spread = blur(variance.mean(1, keepdim=True).sqrt(), 2)
             gain = 1 / (spread + 0.3 * spread.mean() + 1e-3)
@@ -87,7 +89,7 @@ class Local(PatchRecipe):
         """On aligned parts, level the logits, or the restless places would hide the quiet ones."""
         if not self.aligned:
             return
-        scorer, sample = self.scorer, self._sample()
+        scorer, sample = self.scorer, self._varied()
         boxes = (scorer.box(x, self.data.eps) for x in sample.split(16))
         level = torch.cat([scorer.logit_bounds(box).high for box in boxes]).quantile(0.95, 0)
         scorer.net.layers()[-1].position_bias = (level.max() - level)[..., None]  # (1, h, w, 1)
@@ -96,6 +98,13 @@ class Local(PatchRecipe):
     def _sample(self) -> Tensor:
         rows = self.typical_rows()
         return self.inputs(rows[evenly(len(rows), 256)])
+
+    def _varied(self) -> Tensor:
+        """Enough moved and relit copies to show how each place varies."""
+        rows = self.draw(256)
+        return self.scorer.frontend.blank(
+            varied(self.data.images[rows].float(), self.data.tolerance)
+        )
 
     def synthesize(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
         good = self._good(count)
@@ -115,4 +124,4 @@ class Local(PatchRecipe):
         else:
             moved = warp(x, around(x, 0.1), 0.05, 0.1, padding="reflection")
         x = torch.where(uniform(x) < 0.4, x, sharpen(moved, 0.5))
-        return (x * (1 + around(x, 0.05))).clamp(0, 1)
+        return varied((x * (1 + around(x, 0.05))).clamp(0, 1), self.data.tolerance)

@@ -10,7 +10,7 @@ from principals.methods.certified.heat import Heat
 from principals.methods.certified.pooling import Pooling
 from principals.methods.certified.recipes.base import Loss, PatchRecipe
 from principals.methods.certified.scorer import CertifiedScorer
-from principals.methods.certified.synthesis.drawing import (
+from principals.methods.synthesis.drawing import (
     field,
     log_uniform,
     normal,

@@ -16,13 +16,13 @@ from principals.methods.certified.heat import ResidualHeat
 from principals.methods.certified.pooling import Pooling
 from principals.methods.certified.recipes.base import Loss, Recipe
 from principals.methods.certified.scorer import CertifiedScorer
-from principals.methods.certified.synthesis.drawing import (
+from principals.methods.synthesis.drawing import (
     around,
     sharpen,
     uniform,
     warp,
 )
-from principals.methods.certified.synthesis.novelties import NOVELTIES
+from principals.methods.synthesis.novelties import NOVELTIES
 from principals.nn import Frontend
 from principals.nn.interval import BoundedConv, BoundedNet
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from principals.methods.certified.synthesis.drawing import (
+from principals.methods.synthesis.drawing import (
     around,
     blur,
     field,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from principals.methods.certified.synthesis.drawing import (
+from principals.methods.synthesis.drawing import (
     around,
     blur,
     coordinates,

@@ -1,0 +1,86 @@
+"""What every backbone gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from principals.nn.frontend import resize
+
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # mean and deviation, for both families
+
+Weights = Mapping[str, Tensor]
+
+
+class Features(NamedTuple):
+    """Vectors of unit length."""
+
+    patches: Tensor  # (B, rows * columns, width)
+    picture: Tensor  # (B, picture_width)
+
+
+class Backbone(nn.Module, ABC):
+    """Describes each cell of a `grid` over the picture, and the picture as a whole."""
+
+    architecture: ClassVar[dict[str, Any]]  # the hub settings that it reads, with their defaults
+    width: int
+    picture_width: int
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, config: Mapping[str, Any], grid: tuple[int, int]) -> None:
+        super().__init__()
+        self.grid, cell = grid, self.cell(config)
+        self.size = (grid[0] * cell, grid[1] * cell)
+        for name, values in zip(("mean", "deviation"), _IMAGENET, strict=True):
+            self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
+
+    @staticmethod
+    @abstractmethod
+    def cell(config: Mapping[str, Any]) -> int:
+        """The side of a cell, in pixels."""
+
+    @staticmethod
+    def fitted(grid: tuple[int, int]) -> tuple[int, int]:
+        """The nearest grid that this family can work on."""
+        return grid
+
+    @abstractmethod
+    def adopt(self, weights: Weights) -> None:
+        """Take the weights of a hub checkpoint."""
+
+    @abstractmethod
+    def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`Features` of any length, from normalised RGB at `size`."""
+
+    def forward(self, x: Tensor) -> Features:
+        x = (resize(x, self.size) - self.mean) / self.deviation  # grey broadcasts to RGB
+        found = self.encode(x.contiguous(memory_format=torch.channels_last))
+        return Features(*(F.normalize(part, dim=-1) for part in found))
+
+
+class FixedConv(nn.Module):
+    """A convolution whose weights are only ever loaded, so that building it takes no time."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, padding: int = 0
+    ) -> None:
+        super().__init__()
+        self.stride, self.padding = stride, padding
+        shape = (outputs, inputs, kernel, kernel)
+        self.register_buffer("weight", torch.empty(shape, memory_format=torch.channels_last))
+        self.register_buffer("bias", torch.empty(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
+
+    def adopt(self, weight: Tensor, bias: Tensor) -> None:
+        """Take weights with as many values as its own."""
+        self.weight.copy_(weight.reshape(self.weight.shape))
+        self.bias.copy_(bias)

@@ -1,0 +1,79 @@
+"""Whitening, a coreset of good patches, and distances to it."""
+
+import torch
+from torch import Tensor, nn
+
+COMPONENTS = 128  # that the bank keeps; more are no better, and each costs as much time
+_SKETCH = 64  # dimensions of the random projection in which the coreset is chosen
+_CENTRES_AT_ONCE = 64
+_ROWS_AT_ONCE = 1024
+
+
+class Whitening(nn.Module):
+    """Turns to principal components, and shrinks those along which good patches vary most."""
+
+    mean: Tensor
+    matrix: Tensor  # (width, width), strongest component first
+
+    def __init__(self, mean: Tensor, matrix: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("matrix", matrix)
+
+    @classmethod
+    def of(cls, rows: Tensor) -> "Whitening":
+        """Each component is divided by the root of its variance plus the mean variance."""
+        mean = rows.mean(0)
+        covariance = (rows - mean).T @ (rows - mean) / len(rows)
+        variances, axes = (part.flip(-1) for part in torch.linalg.eigh(covariance.double().cpu()))
+        # The floor is for pictures that do not vary at all.
+        matrix = axes * (variances + variances.mean().clamp(min=1e-8)).rsqrt()
+        return cls(mean, matrix.to(rows))
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return (patches - self.mean) @ self.matrix
+
+
+def coreset(rows: Tensor, count: int) -> Tensor:
+    """The numbers of about `count` rows that leave no other far away: greedy k-centre.
+
+    Each round takes a random few of the farthest rows, so the work is in matrix products.
+    """
+    if len(rows) <= count + 8 * _CENTRES_AT_ONCE:
+        return torch.arange(len(rows), device=rows.device)
+    sketch = rows @ torch.randn(rows.shape[1], _SKETCH, device=rows.device)
+    gaps = torch.full((len(rows),), torch.inf, device=rows.device)
+    chosen = [torch.randperm(len(rows), device=rows.device)[:_CENTRES_AT_ONCE]]
+    lengths = sketch.square().sum(1)
+    while len(chosen) * _CENTRES_AT_ONCE < count:
+        last = chosen[-1]
+        squares = torch.addmm(lengths[last, None], sketch[last], sketch.T, alpha=-2)
+        gaps = gaps.minimum(squares.amin(0) + lengths).index_fill_(0, last, -torch.inf)
+        farthest = gaps.topk(8 * _CENTRES_AT_ONCE).indices
+        chosen.append(farthest[torch.randperm(len(farthest))[:_CENTRES_AT_ONCE]])
+    return torch.cat(chosen)
+
+
+def distances(x: Tensor, bank: Tensor, barred: Tensor | None = None) -> Tensor:
+    """From each vector of `x` to the nearest row of `bank` that is not `barred`.
+
+    The bank may have only the leading components, and then stands at zero in the others. The
+    search has no gradient; the distance to what it finds has.
+    """
+    rows, kept = x.flatten(0, -2), bank.shape[1]
+    with torch.no_grad():
+        lengths = bank.square().sum(1)
+        lengths = lengths if barred is None else lengths.masked_fill(barred, torch.inf)
+        parts = [rows] if torch.compiler.is_exporting() else rows.split(_ROWS_AT_ONCE)
+        nearest = torch.cat(
+            [_least(torch.addmm(lengths, p[:, :kept], bank.T, alpha=-2)) for p in parts]
+        )
+    squares = (rows[:, :kept] - bank[nearest]).square().sum(1) + rows[:, kept:].square().sum(1)
+    return (squares + 1e-12).sqrt().view(x.shape[:-1])
+
+
+def _least(values: Tensor) -> Tensor:
+    """`argmin` along rows. NumPy's is vectorised, and many times as fast as PyTorch's."""
+    if torch.compiler.is_exporting() or values.device.type != "cpu":
+        return values.argmin(1)
+    return torch.from_numpy(values.numpy().argmin(1))

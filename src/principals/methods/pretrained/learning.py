@@ -1,0 +1,139 @@
+"""Fits the pretrained scorer, and scores each good picture as though it had not been used."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+from principals.data.splits import evenly
+from principals.methods.base import Fitted, variation_floor
+from principals.methods.pretrained import views
+from principals.methods.pretrained.backbones import Backbone
+from principals.methods.pretrained.bank import Whitening, distances
+from principals.methods.pretrained.crossfit import CrossFit, Described, Patches
+from principals.methods.pretrained.scorer import PictureTerm, PretrainedScorer
+from principals.methods.synthesis.variation import varied
+from principals.methods.training_data import TrainingData
+from principals.nn import Frontend
+from principals.nn.frontend import resize
+from principals.support.progress import log, track
+
+BANK_PICTURES = 12  # the bank has as many patches as this many pictures, within BANK_SIZES
+BANK_SIZES = (2048, 12288)
+VIEWS, LEAST_VIEWS = (
+    64,
+    24,
+)  # varied copies bring a small set up to the first; any set gets the second
+SPOILED_VIEWS = 32
+SCREENINGS = 3  # rounds of taking suspects out, since one defect can hide another like it
+_SYMMETRY_PROBES, _SYMMETRY_BANK = 4, 24  # pictures
+_SYMMETRY_SLACK = 1.025  # a symmetry leaves distances within this factor of what they were
+_CELLS_AT_ONCE = 700
+
+
+class Learning:
+    """One fit."""
+
+    def __init__(
+        self, frontend: Frontend, backbone: Backbone, data: TrainingData, picture_term: PictureTerm
+    ) -> None:
+        self.frontend, self.backbone, self.data = frontend, backbone, data
+        self.picture_term = picture_term
+        self.groups = data.group_numbers()
+        self.rows = torch.arange(len(data.images), device=data.images.device)
+        self.cells = math.prod(backbone.grid)
+
+    def run(self) -> Fitted:
+        """Describe the pictures once, then learn from them until no new suspect shows."""
+        data, count = self.data, len(self.rows)
+        originals = self._describe(self.rows, lambda x: x, "describing")
+        symmetries = self._symmetries(originals)
+
+        def vary(x: Tensor) -> Tensor:
+            return varied(views.shuffled(x, symmetries), data.tolerance, extreme=True)
+
+        copies = self._describe(self._draw(max(LEAST_VIEWS, VIEWS - count)), vary, "varying")
+        defects, defect_rows = self._defects(symmetries)
+        bank_size = min(max(BANK_PICTURES * self.cells, BANK_SIZES[0]), BANK_SIZES[1])
+        suspects = torch.zeros_like(self.rows, dtype=torch.bool)
+        for round_ in range(SCREENINGS + 1):
+            kept = ~suspects[defect_rows]
+            taught = Patches(defects[kept], self.groups[defect_rows[kept]])
+            fit = CrossFit([originals, copies], self.groups, ~suspects, taught, bank_size)
+            scores = fit.scores(originals, self.picture_term)
+            found = data.suspects(scores, PretrainedScorer.least_gap)
+            if round_ == SCREENINGS or not (found & ~suspects).any():
+                break
+            suspects |= found
+        of_copies = fit.scores(copies, self.picture_term)[~suspects[copies.rows]]
+
+        def blind(x: Tensor, rows: Tensor) -> Tensor:
+            return fit.scores(self._features(x.split(1), rows), self.picture_term)[:, None]
+
+        scorer = PretrainedScorer(self.frontend, self.backbone, fit.memory, self.picture_term)
+        floors = (variation_floor(of_copies, data.tolerance),)
+        return Fitted(scorer, scores[:, None], scores[:, None], suspects, ~suspects, floors, blind)
+
+    def _draw(self, count: int) -> Tensor:
+        """Random rows, each as often as any other."""
+        order = torch.randperm(len(self.rows), device=self.rows.device)
+        return order[torch.arange(count) % len(order)]
+
+    def _describe(self, rows: Tensor, change: Callable[[Tensor], Tensor], task: str) -> Described:
+        parts = track(rows.split(max(1, _CELLS_AT_ONCE // self.cells)), task, len(rows), len)
+        return self._features((change(self.data.images[part].float()) for part in parts), rows)
+
+    def _features(self, batches: Iterable[Tensor], rows: Tensor) -> Described:
+        backbone, done = self.backbone, 0
+        patches = rows.new_empty((len(rows), self.cells, backbone.width), dtype=torch.float16)
+        picture = patches.new_empty(len(rows), backbone.picture_width)
+        for x in batches:
+            part, done = slice(done, done + len(x)), done + len(x)
+            patches[part], picture[part] = backbone(self.frontend(x))
+        return Described(patches, picture, rows)
+
+    def _symmetries(self, originals: Described) -> list[views.Symmetry]:
+        """The flips and turns that leave a good picture as near to the others as it was."""
+        others = self.rows[evenly(len(self.rows), _SYMMETRY_BANK)]
+        probes = others[evenly(len(others), _SYMMETRY_PROBES)]
+        patches = originals.patches[others].flatten(0, 1).float()
+        whitening, owners = Whitening.of(patches), self.groups[others].repeat_interleave(self.cells)
+        bank = whitening(patches)
+
+        def distance(found: Tensor) -> Tensor:
+            """The mean over the probes, of their farthest twentieth of patches."""
+            each = [
+                distances(whitening(own.float()), bank, owners == self.groups[row])
+                for own, row in zip(found, probes, strict=True)
+            ]
+            return torch.stack(each).topk(max(1, self.cells // 20)).values.mean()
+
+        limit = _SYMMETRY_SLACK * distance(originals.patches[probes])
+        found = {
+            name: symmetry
+            for name, symmetry in views.candidates(self.frontend.size).items()
+            if self.data.starts is None  # a scene has an up and a down
+            and distance(self._describe(probes, symmetry, "turning").patches) <= limit
+        }
+        if found:
+            log.info(
+                "good pictures look as good after %s, so those count as good too", ", ".join(found)
+            )
+        return list(found.values())
+
+    def _defects(self, symmetries: list[views.Symmetry]) -> tuple[Tensor, Tensor]:
+        """Patches of synthetic defects, and the row that each was drawn on."""
+        vectors, sources, backbone = [], [], self.backbone
+        for turn, row in enumerate(
+            track(self._draw(SPOILED_VIEWS).split(1), "spoiling", SPOILED_VIEWS)
+        ):
+            good = views.shuffled(self.data.images[row].float(), symmetries)
+            good = resize(self.frontend(good), backbone.size)  # where defects have their sizes
+            bad = views.spoiled(good, turn)
+            if (keep := self.frontend.keep) is not None:
+                bad = good.lerp(bad, resize(keep, backbone.size))
+            found = backbone(bad).patches[views.defective_cells(good, bad, backbone.grid)]
+            vectors.append(found.half())
+            sources.append(row.expand(len(found)))
+        return torch.cat(vectors), torch.cat(sources)

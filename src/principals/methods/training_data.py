@@ -1,0 +1,68 @@
+"""What a method learns from."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from principals import screening
+from principals.data.windows import stack_windows
+from principals.nn.frontend import resize
+
+_FRAMES_IN_A_GROUP = 20  # about two seconds
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Good pictures at working size, on the training device."""
+
+    images: Tensor  # (N, C, H, W) in [0, 1], of any float type
+    eps: float
+    starts: Tensor | None = None  # video: for each frame, where its run of frames begins
+    keep: Tensor | None = None  # (1, 1, H, W), zero where pixels are ignored
+    outliers: Tensor | None = None
+    tolerance: float = 0.0  # how much a good picture may move and its light drift; 1 is usual
+    held_out: Tensor | None = None  # (N,): what a method leaves out if it needs unseen pictures
+    likeness: screening.Likeness | None = None  # which pictures are alike
+    known_suspects: Tensor | None = None  # (N,): given, it settles which pictures are suspects
+
+    def windows(self, rows: Tensor, lags: Tensor) -> Tensor:
+        """The windows that end on some rows, with `lags` counted in training frames."""
+        times = torch.arange(len(self.images), device=rows.device, dtype=torch.float64)
+        return stack_windows(self.images, times, rows, lags, self.starts).float()
+
+    def none(self) -> Tensor:
+        """A mask of no pictures."""
+        return torch.zeros(len(self.images), dtype=torch.bool, device=self.images.device)
+
+    def group_numbers(self) -> Tensor:
+        """(N,): pictures with one number are too alike to vouch for each other."""
+        rows = torch.arange(len(self.images), device=self.images.device)
+        if self.starts is not None:
+            return rows // min(_FRAMES_IN_A_GROUP, max(1, len(rows) // 4))
+        return rows if self.likeness is None else self.likeness.groups.to(rows.device)
+
+    def suspects(self, scores: Tensor, least_gap: float) -> Tensor:
+        """Which pictures look defective, going by their scores."""
+        if self.known_suspects is not None:
+            return self.known_suspects
+        if self.likeness is None:
+            return self.none()
+        return screening.suspects(scores.cpu(), self.likeness, least_gap).to(scores.device)
+
+    def only(self, mask: Tensor) -> "TrainingData":
+        """Some of the pictures, all for training."""
+        images = self.images if mask.all() else self.images[mask]
+        return replace(self, images=images, held_out=None, likeness=None, known_suspects=None)
+
+    def resized(self, size: tuple[int, int]) -> "TrainingData":
+        """The same at another working size."""
+        if self.images.shape[2:] == size:
+            return self
+
+        def each(x: Tensor) -> Tensor:
+            return torch.cat([resize(part.float(), size).to(x.dtype) for part in x.split(16)])
+
+        keep = None if self.keep is None else (resize(1 - self.keep, size) == 0).float()
+        outliers = None if self.outliers is None else each(self.outliers)
+        return replace(self, images=each(self.images), keep=keep, outliers=outliers)

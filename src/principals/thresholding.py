@@ -1,0 +1,115 @@
+"""A threshold from good pictures that a scorer had not seen, by the split conformal rank rule."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from principals.errors import PrincipalsError
+
+SECOND_PART_SHARE = 0.25  # of a pair's false alarms, for its certified part
+# That part's threshold rises by this many logits over the number of its scores. With few scores the
+# rank rule promises little, and this keeps it from raising the false alarms that it is allowed.
+SECOND_PART_CAUTION = 6.0
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A threshold, and what is known about its false alarms."""
+
+    threshold: float
+    asked: float = 0.0
+    images: int = 0  # none, for a threshold set by hand; a burst counts as one
+    rate: float | None = None  # at most, on average over fits; None for video
+    rate_95: float | None = None  # this threshold's own rate is below this, with 95% confidence
+    under_attack: bool = False  # set on upper bounds, so the rate holds for tampered images too
+    hours: float | None = None  # video: length of the held-out footage
+    alarms_per_hour: float | None = None  # video: measured on that footage
+    suspects: int = 0  # of the images: left out of the threshold, but counted in the rates
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.threshold):
+            raise PrincipalsError("the threshold must be a finite number")
+
+    def __str__(self) -> str:
+        start = f"threshold {self.threshold:.6g}"
+        if not self.images:
+            return f"{start}, set by hand"
+        if self.rate is None:
+            return (
+                f"{start}, from {self.images} held-out frames. On {60 * (self.hours or 0):.1f} "
+                f"minutes of them it gave {self.alarms_per_hour:.1f} alarms per hour, which is no "
+                "guarantee."
+            )
+        attacks = ", under any attack within eps," if self.under_attack else ""
+        text = (
+            f"{start}, from {self.images} good images. It flags at most {self.rate:.2%} of new "
+            f"good images{attacks} on average over fits "
+            f"(95% upper bound {self.rate_95:.2%})."
+        )
+        if self.suspects:
+            return f"{text} That counts {self.suspects} that look defective as good."
+        if self.rate > self.asked:
+            return f"{text} There are too few good images to promise the {self.asked:.2%} asked."
+        return text
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a threshold rests on. A model keeps it, so that `calibrate` can add to it."""
+
+    scores: tuple[Tensor, ...]  # for each part, of good pictures that it had not seen
+    floors: tuple[float | None, ...]  # for each part, the least threshold within the tolerance
+    suspects: int  # pictures whose scores were left out
+    trained: Tensor  # marks of the pictures that were learned from
+    counted: Tensor  # marks of the other pictures that were looked at
+
+    @classmethod
+    def none(cls, floors: Sequence[float | None], trained: Tensor) -> "Evidence":
+        """Before any score."""
+        return cls((torch.zeros(0),) * len(floors), tuple(floors), 0, trained, trained[:0])
+
+    def plus(self, values: Tensor, suspects: Tensor, marks: Tensor) -> "Evidence":
+        """With more (N, parts) values, which are NaN where a part had seen the picture."""
+        columns = zip(self.scores, values[~suspects].cpu().T, strict=True)
+        return replace(
+            self,
+            scores=tuple(torch.cat([old, new[~new.isnan()]]) for old, new in columns),
+            suspects=self.suspects + int(suspects.sum()),
+            counted=torch.cat([self.counted, marks]),
+        )
+
+
+def images_needed(rate: float) -> int:
+    """The fewest held-out images that support a false-alarm rate."""
+    return math.ceil(1 / rate - 1e-9) - 1
+
+
+def conformal(evidence: Evidence, rate: float) -> tuple[list[float], Calibration]:
+    """A threshold for each part, and the false-alarm rates of a flag from any of them.
+
+    A part takes the k-th largest of its n scores. A new picture that is exchangeable with the n
+    exceeds that with probability at most k / (n + 1); given the n, that probability is
+    Beta(k, n + 1 - k). The first part's suspects lie above its threshold, so they add to its k and
+    its n. Parts' rates add, and a floor can only lower them.
+    """
+    from scipy.special import betaincinv
+
+    parts = len(evidence.scores)
+    thresholds, mean, bound = [0.0] * parts, 0.0, 0.0
+    for part in reversed(range(parts)):
+        scores, floor = evidence.scores[part], evidence.floors[part]
+        if not (n := len(scores)):
+            raise PrincipalsError("no good pictures are left to set a threshold on")
+        allowed = SECOND_PART_SHARE * rate if part else rate - mean
+        k = min(n, max(1, math.floor(allowed * (n + 1) + 1e-9)))
+        level = float(scores.sort().values[n - k]) + (SECOND_PART_CAUTION / n if part else 0)
+        thresholds[part] = level if floor is None else max(level, floor)
+        if not part:
+            k, n = k + evidence.suspects, n + evidence.suspects
+        mean += k / (n + 1)
+        bound += float(betaincinv(k, n + 1 - k, 1 - 0.05 / parts))
+    rates = min(mean, 1.0), min(bound, 1.0)
+    return thresholds, Calibration(thresholds[0], rate, n, *rates, suspects=evidence.suspects)
