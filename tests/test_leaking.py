@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from made_up import DEVICE, bars, rings, write_images
+from PIL import Image
 from sklearn.decomposition import PCA
 from torch.testing import assert_close
 
@@ -12,6 +13,7 @@ from principals.leaking import Basis, Classifier, Course, evaluation, subspace
 from principals.leaking.classifier import Design, simplex
 from principals.leaking.labelled import class_sources
 from principals.leaking.networks import NETWORKS
+from principals.leaking.pretrained import HubClassifier
 
 
 def images(count, side):
@@ -182,3 +184,31 @@ def test_a_hugging_face_classifier_from_a_folder(architecture, basis, tmp_path):
     leak = leaking.measure(tmp_path, images(3, 12), basis, perturbations=False)
     assert (leak.images, leak.dropped) == (3, 0)
     assert 0 < leak.alpha("gradients", 30) < 1
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("ConvNext", {"size": 32, "crop_pct": 0.875, "image_mean": [0.2, 0.4, 0.6]}),
+        ("ConvNext", {"size": 384}),
+        ("ViT", {"size": {"height": 32, "width": 40}, "do_normalize": False}),
+        ("DeiT", {"size": 40, "crop_size": 32}),
+        ("Bit", {"size": {"shortest_edge": 40}, "crop_size": 32}),
+        ("MobileViT", {"size": {"shortest_edge": 40}, "crop_size": 32}),
+        ("EfficientNet", {"size": 32, "include_top": True, "resample": 3}),
+        ("PoolFormer", {"size": {"shortest_edge": 32}, "crop_size": 32}),
+        ("Levit", {"size": {"shortest_edge": 32}, "crop_size": 32}),
+    ],
+)
+def test_hub_preprocessing_is_the_models_own(family, settings, tmp_path):
+    hub = pytest.importorskip("transformers")
+    config = hub.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+    hub.ResNetForImageClassification(config).save_pretrained(tmp_path)
+    settings = {"image_processor_type": f"{family}ImageProcessor", **settings}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    picture = np.random.default_rng(0).integers(60, 200, (50, 71, 3), np.uint8)
+    processor = hub.AutoImageProcessor.from_pretrained(tmp_path)
+    theirs = processor(Image.fromarray(picture), return_tensors="pt")["pixel_values"]
+    x = torch.tensor(picture).permute(2, 0, 1)[None] / 255
+    ours = HubClassifier(str(tmp_path), "cpu").preprocessing(x)
+    assert (ours - theirs).abs().max() < 0.02 * (theirs.max() - theirs.min())

@@ -21,7 +21,7 @@ from principals.errors import PrincipalsError
 from principals.leaking.basis import Basis, decompose
 from principals.leaking.classifier import Classifier, log_odds
 from principals.leaking.labelled import Labelled
-from principals.leaking.pretrained import Pretrained, is_hub_name
+from principals.leaking.pretrained import HubClassifier, is_hub_name
 from principals.model import Model
 from principals.support import storage
 from principals.support.runtime import Device, device_of, frozen
@@ -110,7 +110,7 @@ def open_network(name: str, device: Device = "auto") -> Any:
     """One of our classifiers or detectors, a `module:factory`, or a Hugging Face model."""
     if storage.kind_of(Path(name)) == "classifier":
         return Classifier.load(name, device)
-    return Pretrained(name, device) if is_hub_name(name) else open_detector(name, device)
+    return HubClassifier(name, device) if is_hub_name(name) else open_detector(name, device)
 
 
 def measure(
