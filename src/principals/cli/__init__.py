@@ -4,8 +4,11 @@ Commands import the library when they run, so that `--help` does not wait for Py
 """
 
 import gc
+import io
 import logging
+import os
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -15,6 +18,8 @@ from principals.cli import audit, bench, fit, leak, model, score
 from principals.cli.common import BAD_INPUT
 from principals.errors import PrincipalsError
 from principals.support.text import plain
+
+CRASHED, PIPE_CLOSED = 70, 141  # as sysexits.h and the shells have them; 1 means "flagged"
 
 app = typer.Typer(
     help="One-class novelty detection that holds up under attack.",
@@ -57,6 +62,10 @@ def main(arguments: list[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="principals")
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # which Typer and Rich turn into 1
+            raise stop.__context__ from None
+        raise
     except (PrincipalsError, OSError) as error:
         log.error("error: %s", error)
         sys.exit(BAD_INPUT)
@@ -67,7 +76,18 @@ def main(arguments: list[str] | None = None) -> None:
 def run() -> None:
     """`main` in a process of its own, where collecting PyTorch's many objects is wasted time."""
     gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that it cannot encode
     try:
-        main()
+        try:
+            main()
+        finally:
+            print(end="", flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's last flush would fail too
+        sys.exit(PIPE_CLOSED)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(CRASHED)
     finally:
         gc.freeze()
