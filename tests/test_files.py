@@ -1,6 +1,10 @@
 """A file as people really save it scores as its plain twin does, or gets a clear message."""
 
+import io
+import os
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -8,15 +12,33 @@ import pytest
 import torch
 from made_up import parts, rings, write_images
 from PIL import Image
+from torch.utils.data import DataLoader, TensorDataset
 
 import principals
 from principals import PrincipalsError
 from principals.data import pixels, reader
 from principals.data.discovery import find
-from principals.data.pixels import read_image, to_unit
+from principals.data.input_spec import InputSpec
+from principals.data.pixels import open_image, read_image, to_unit
 
 COLOUR = parts(1, seed=4)[0] // 32 * 32  # few enough colours for a palette
 GREY = COLOUR[..., 0]
+
+
+@pytest.fixture(scope="module")
+def local_model():
+    return principals.fit(parts(20), method="certified", steps=5)
+
+
+@pytest.fixture(scope="module")
+def whole_model():
+    return principals.fit(rings(20), method="certified", steps=5)
+
+
+@pytest.fixture(scope="module")
+def saved_model(local_model, tmp_path_factory):
+    local_model.save(path := tmp_path_factory.mktemp("model") / "model.safetensors")
+    return path
 
 
 def png(values, depth, colour_type, size=None):
@@ -89,8 +111,7 @@ def test_a_twelve_bit_range_is_fixed_at_fit_time(tmp_path, whole_model):
     assert model.input_spec.bit_depth == 12
     assert model.score(deep[:3]) == pytest.approx(model.score(rings(20)[:3]), rel=1e-2)
     assert model.score(deep[0] // 8) == pytest.approx(model.score(rings(20)[0] / 255 / 8), rel=1e-2)
-    with pytest.raises(PrincipalsError, match="past the model's 12-bit range"):
-        model.score(deep[0] * 4)
+    assert model.score(deep[0] * 4) == pytest.approx(model.score((deep[0] * 4).clip(0, 4095)))
     with pytest.raises(PrincipalsError, match="10- or 12-bit data"):
         whole_model.score(deep[0])
 
@@ -135,27 +156,111 @@ def test_folders_are_read_in_order_without_clutter_at_any_size(local_model, tmp_
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".bmp", ".tif", ".webp", ".ppm"])
-def test_a_truncated_file_gets_no_verdict_and_does_not_stop_the_rest(suffix, cli, line, tmp_path):
+def test_a_truncated_file_does_not_stop_the_rest(suffix, cli, saved_model, tmp_path):
     write_images(tmp_path, parts(3), suffix)
     broken = tmp_path / f"1{suffix}"
     broken.write_bytes(broken.read_bytes()[: broken.stat().st_size * 3 // 4])
-    run = cli("score", line / "model.safetensors", tmp_path, "--format", "jsonl")
+    run = cli("score", saved_model, tmp_path, "--format", "jsonl")
     assert run.status == 2
     assert [("score" in row, "error" in row) for row in run.rows] == [(1, 0), (0, 1), (1, 0)]
     assert str(broken) in run.err
 
 
-def test_files_are_decoded_in_order_and_only_so_far_ahead(tmp_path, monkeypatch):
-    (source,), opened = find(write_images(tmp_path, rings(90))), []
-    monkeypatch.setattr(reader, "_BURST_VALUES", 7 * rings(1).size)
-    monkeypatch.setattr(pixels, "read_image", lambda path: opened.append(path) or read_image(path))
-    ahead = {p.index: len(opened) - p.index for p, _ in reader.loaded(source, range(90))}
-    assert list(ahead) == list(range(90))
-    assert 7 <= max(ahead.values()) <= 7 + 4 * reader._THREADS
+@pytest.mark.parametrize("threads", [1, 8])
+def test_read_ahead_is_bounded_in_bytes(threads, tmp_path, monkeypatch):
+    images = [*rings(40), *rings(9, size=(64, 64)), *rings(2, size=(200, 200))]
+    (source,), held = find(write_images(tmp_path, images)), {}
+
+    def watched(path):
+        weight, load = open_image(path)
+        return weight, lambda: held.update({int(path.stem): weight}) or load()
+
+    monkeypatch.setattr(pixels, "open_image", watched)
+    monkeypatch.setattr(reader, "_AHEAD_BYTES", 50_000)
+    monkeypatch.setattr(reader, "_THREADS", threads)
+    for at, (picture, _) in enumerate(reader.loaded(source, range(51))):
+        assert picture.index == at
+        assert sum(held.values()) <= 50_000 or len(held) == 1
+        assert at > 0 or len(held) == 40
+        del held[at]
+    assert at == 50
+
+
+def test_a_large_picture_shrunk_by_planes_is_the_same(whole_model, monkeypatch):
+    convert = whole_model.scorer.frontend.convert
+    monkeypatch.setattr(reader, "LARGE_PIXELS", 100)
+    whole, by_planes = (
+        next(reader.batches(find(COLOUR), InputSpec(), convert, marks=True, shrink=shrink))
+        for shrink in (None, convert)
+    )
+    assert torch.allclose(by_planes.pixels, whole.pixels, atol=1e-6)
+    assert by_planes.items[0][1:] == whole.items[0][1:]
+
+
+def test_bytes_file_objects_and_loaders_are_data(local_model, tmp_path):
+    images = parts(7, seed=4)
+    encoded = [path.read_bytes() for path in sorted(write_images(tmp_path, images).iterdir())]
+    tensors = torch.tensor(images).permute(0, 3, 1, 2)
+    labelled = TensorDataset(tensors, torch.zeros(7))
+    forms = [
+        *(encoded, [*map(io.BytesIO, encoded)], iter(encoded), labelled),
+        DataLoader(labelled, batch_size=4),
+        DataLoader(tensors, batch_size=4),
+        DataLoader([{"image": image, "label": 0} for image in tensors], batch_size=3),
+        iter(DataLoader(labelled, batch_size=4)),
+    ]
+    scores = local_model.score(images)
+    for form in forms:
+        assert local_model.score(form) == pytest.approx(scores, abs=1e-4)
+    with (tmp_path / "0.png").open("rb") as file:
+        assert local_model.score(file) == pytest.approx(scores[:1], abs=1e-4)
+    shuffled = DataLoader(labelled, 4, shuffle=True, generator=torch.Generator().manual_seed(0))
+    assert principals.fit(shuffled, method="ae", steps=1).spec.channels == 3
+
+
+def test_a_live_feed_outlasts_bad_frames(local_model, caplog):
+    alarms, found = principals.Alarms(), []
+    for verdict in local_model.verdicts(iter([COLOUR, None, b"junk", COLOUR * np.nan, COLOUR])):
+        verdict.record(alarms)
+        found.append(isinstance(verdict, principals.Verdict))
+    assert found == [True, False, False, False, True]
+    assert "cannot read stream[1]" in caplog.text
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and named pipes")
+def test_a_folder_of_oddities(cli, saved_model, tmp_path):
+    write_images(tmp_path, parts(1))
+    os.mkfifo(tmp_path / "pipe.png")
+    os.mkfifo(tmp_path / "pipe.mp4")
+    for name in ("self", "self.png"):
+        (tmp_path / name).symlink_to(name)
+    for name in ("a.txt", "b.TXT", "c.xml", ".hidden"):
+        (tmp_path / name).touch()
+    run = cli("score", saved_model, tmp_path, "--format", "jsonl")
+    assert [row.get("error", "")[:12] for row in run.rows] == [
+        *("", "it is a pipe", "it is a pipe", "Too many lev")
+    ]
+    assert "passed over 4 other files: 2 .txt, 1 .xml, 1 with no suffix" in run.err
+    assert run.status == 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows reports a closed pipe differently")
+def test_an_ascii_console_and_a_closed_pipe(saved_model, tmp_path):
+    Image.fromarray(COLOUR).save(tmp_path / "部品.png")
+    command = [sys.executable, "-m", "principals", "score", saved_model, tmp_path]
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    run = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert (run.returncode, run.stdout.split("/")[-1]) == (0, "\\u90e8\\u54c1.png\n")
+    reading, writing = os.pipe()
+    os.close(reading)
+    env["PYTHONUNBUFFERED"] = "1"
+    run = subprocess.run(command, env=env, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (run.returncode, run.stderr) == (141, b"")
 
 
 def test_a_huge_image_is_refused_from_its_header(tmp_path):
     for side in (8000, 60000):
         (tmp_path / "huge.png").write_bytes(png(GREY, 8, 0, size=(side, side)))
-        with pytest.raises(PrincipalsError, match="50 million"):
+        with pytest.raises(PrincipalsError, match="60 million"):
             read_image(tmp_path / "huge.png")

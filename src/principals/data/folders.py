@@ -3,21 +3,28 @@
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from principals.data.sources import ImageFiles, Source, VideoFile
 from principals.errors import PrincipalsError
+from principals.support.progress import log
 
 VIDEO_SUFFIXES = {
-    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"),
-    *(".ts", ".mts", ".wmv", ".flv", ".3gp", ".ogv", ".h264", ".mjpeg"),
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".avi", ".divx", ".mkv", ".webm"),
+    *(".mpg", ".mpeg", ".mpe", ".vob", ".ts", ".mts", ".m2ts", ".m2t", ".tod", ".wmv", ".asf"),
+    *(".flv", ".ogv", ".mxf", ".nut", ".dav", ".dv", ".ivf", ".y4m", ".ser", ".cine"),
+    *(".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".h263", ".m1v", ".m2v", ".obu"),
+    *(".mjpeg", ".mjpg"),
 }
 IMAGE_SUFFIXES = {
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".tif", ".tiff", ".webp"),
-    *(".pgm", ".ppm", ".pbm", ".pnm", ".gif", ".avif", ".jp2"),
-    # Not decoded, but listed so that they are reported rather than passed over in silence.
-    *(".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw", ".exr", ".dcm"),
+    *(".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".bmp", ".gif", ".webp"),
+    *(".tif", ".tiff", ".btf", ".tf8", ".pgm", ".ppm", ".pbm", ".pnm", ".pfm"),
+    *(".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx", ".avif", ".heic", ".heif", ".hif"),
+    *(".dcm", ".dicom"),
+    # Not decoded, but listed so that each gets a row that says so.
+    *(".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw", ".exr"),
 }
 _CLUTTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
@@ -30,30 +37,46 @@ def natural(name: object) -> list[str | int]:
 
 def subfolders(folder: Path) -> list[Path]:
     """The visible folders directly inside `folder`."""
-    found = (path for path in folder.iterdir() if path.is_dir())
+    found = (path for path in folder.iterdir() if os.path.isdir(path))
     return sorted((path for path in found if not path.name.startswith(_CLUTTER)), key=natural)
 
 
 def media_files(folder: Path) -> list[Path]:
-    """Every image and video under `folder`, without hidden files and other clutter."""
-    files = list(_walk(folder, set()))
+    """Every image and video under `folder`. Says what else is there, hidden files apart."""
+    others = Counter[str]()
+    files = list(_walk(folder, set(), others))
+    kinds = ", ".join(f"{n} {suffix or 'with no suffix'}" for suffix, n in others.most_common())
     if not files:
-        raise PrincipalsError(f"{folder} holds no images or videos")
+        raise PrincipalsError(
+            f"{folder} holds no images or videos" + f", only {kinds}" * bool(kinds)
+        )
+    if others:
+        noun = "file" if others.total() == 1 else "files"
+        log.warning("%s: passed over %d other %s: %s", folder, others.total(), noun, kinds)
     return files
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, seen: set[Path], others: Counter[str]) -> Iterator[Path]:
     if (real := folder.resolve()) in seen:  # a link that leads back
         return
     seen.add(real)
-    with os.scandir(folder) as entries:
-        names = [entry.name for entry in entries if not entry.is_dir()]
-    suffixes = IMAGE_SUFFIXES | VIDEO_SUFFIXES
-    for name in sorted(sorted(names), key=natural):
-        if not name.startswith(_CLUTTER) and os.path.splitext(name)[1].lower() in suffixes:
-            yield folder / name
-    for child in subfolders(folder):
-        yield from _walk(child, seen)
+    try:
+        with os.scandir(folder) as entries:
+            visible = [entry for entry in entries if not entry.name.startswith(_CLUTTER)]
+    except OSError:
+        yield folder  # reading it will fail too, and give the cause a row of its own
+        return
+    children, suffixes = [], IMAGE_SUFFIXES | VIDEO_SUFFIXES
+    for entry in sorted(visible, key=lambda entry: (natural(entry.name), entry.name)):
+        # An entry's own test is quicker, but raises on a link that points at itself.
+        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+            children.append(folder / entry.name)
+        elif (suffix := os.path.splitext(entry.name)[1].lower()) in suffixes:
+            yield folder / entry.name
+        else:
+            others[suffix] += 1
+    for child in children:
+        yield from _walk(child, seen, others)
 
 
 def clip_sources(files: Iterable[Path], fps: float | None) -> Iterator[Source]:

@@ -13,7 +13,7 @@ from principals.data.classes import CLASS_SETS, read_classes
 from principals.data.downloads import data_root, fetch_archive
 from principals.data.folders import clip_sources, media_files, subfolders
 from principals.data.labels import label_clips
-from principals.data.pixels import read_image
+from principals.data.masks import read_mask
 from principals.data.sources import DEFAULT_FPS, ImageFiles, InMemory, Source
 from principals.errors import PrincipalsError
 
@@ -166,7 +166,7 @@ class Ped2(NamedSet):
             return label_clips(clips, table)
         for clip in clips:
             masks = media_files(Path(f"{clip.name}_gt"))
-            clip.anomalous = np.array([bool(read_image(mask).any()) for mask in masks])
+            clip.anomalous = np.array([bool(read_mask(mask).any()) for mask in masks])
         return clips
 
 

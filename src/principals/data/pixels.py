@@ -1,86 +1,64 @@
 """Images, from files or memory, as grey or RGB tensors of shape (C, H, W).
 
-Pixels stay in the type that they came in (uint8, uint16 or float32) until `to_unit`.
+Pixels keep their own values, as uint8, uint16, int32 or float32, until they are `scaled`.
 """
 
 import hashlib
-import io
-import warnings
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
 
+from principals.data import formats
+from principals.data.files import Encoded, open_binary
+from principals.data.formats.everyday import from_pillow
+from principals.data.formats.raster import Raster, Values, check_area
 from principals.errors import PrincipalsError
 
-MAX_PIXELS = 50_000_000
 BIT_DEPTHS = (8, 10, 12, 14, 16)
+_ROUNDING = 1e-5  # floats may stray this far from [0, 1]
 
-_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "PPM", "GIF", "AVIF", "JPEG2000")
-# EXIF orientation -> (mirror first, anticlockwise quarter-turns)
-_UPRIGHT = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
-
-
-def check_area(height: int, width: int) -> None:
-    """Refuse an empty or oversized picture, before it is decoded."""
-    if not 0 < height * width <= MAX_PIXELS:
-        raise PrincipalsError(f"{width}x{height} pixels is outside the limit of 1 to 50 million")
+Levels = tuple[float, float]  # the stored values that become 0 and 1
 
 
-def read_image(path: Path) -> Tensor:
+class Stored(NamedTuple):
+    """One decoded picture."""
+
+    pixels: Tensor
+    white: int | None = None  # see Raster
+
+
+def open_image(encoded: Encoded) -> tuple[int, Callable[[], Stored]]:
+    """Read a file's header. Gives its decoded size in bytes, and what decodes and closes it."""
+    with ExitStack() as opening:
+        header = formats.read_header(opening.enter_context(open_binary(encoded)))
+        opened = opening.pop_all()
+    pending = [header.decode]
+
+    def load() -> Stored:
+        with opened:
+            return _from_raster(pending.pop()())  # the decoder's buffers go with it
+
+    return header.height * header.width * header.pixel_bytes, load
+
+
+def read_image(encoded: Encoded) -> Tensor:
     """Decode one image file, upright."""
-    try:
-        with Image.open(path, formats=_FORMATS) as image:
-            if image.format != "MPO" and getattr(image, "is_animated", False):
-                raise PrincipalsError("it holds several pages or frames; save one per file")
-            check_area(image.height, image.width)
-            return _deep_colour(path, image) if _is_deep_colour(image) else from_pil(image)
-    except UnidentifiedImageError:
-        raise PrincipalsError(f"not an image in a known format ({', '.join(_FORMATS)})") from None
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise PrincipalsError("it is past the limit of 50 million pixels") from None
-    except PrincipalsError:
-        raise
-    except Exception as error:  # decoders raise many types on a damaged file
-        raise PrincipalsError(getattr(error, "strerror", None) or str(error)) from None
+    return open_image(encoded)[1]().pixels
 
 
 def from_pil(image: Image.Image) -> Tensor:
     """Convert a PIL image of any mode."""
-    if image.getexif().get(ExifTags.Base.Orientation) in _UPRIGHT:
-        image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):
-        values = np.asarray(image)
-        if values.min() < 0 or values.max() > 65535:
-            raise PrincipalsError("its values do not fit in 16 unsigned bits")
-        return from_array(values.astype(np.uint16)[None], last=False)
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-    elif image.mode not in ("L", "RGB", "F"):
-        image = image.convert("L" if image.mode == "1" else "RGB")
-    return from_array(np.atleast_3d(np.array(image)), last=True)
+    with formats.explained("this PIL image"):
+        return _from_raster(from_pillow(image)).pixels
 
 
-def _is_deep_colour(image: Image.Image) -> bool:
-    """Pillow keeps only 8 bits of 16-bit colour, and so only 2 of a 10-bit camera's."""
-    tiles = getattr(image, "tile", ())
-    return (
-        image.mode in ("RGB", "RGBA")
-        and any(";16" in str(tile.args) for tile in tiles)
-        and (image.format in ("PNG", "TIFF"))
-    )
-
-
-def _deep_colour(path: Path, image: Image.Image) -> Tensor:
-    import av
-
-    with av.open(io.BytesIO(path.read_bytes()), format=f"{str(image.format).lower()}_pipe") as file:
-        values = next(file.decode(video=0)).to_ndarray(format="rgba64le")  # type: ignore[union-attr]
-    mirror, turns = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (0, 0))
-    return from_array(np.rot90(values[:, ::-1] if mirror else values, turns), last=True)
+def _from_raster(raster: Raster) -> Stored:
+    return Stored(_checked(np.atleast_3d(raster.values), raster.white), raster.white)
 
 
 def channels_last(shape: tuple[int, ...]) -> bool:
@@ -93,73 +71,128 @@ def channels_last(shape: tuple[int, ...]) -> bool:
     return last and not first
 
 
-def from_array(values: NDArray[np.generic] | Tensor, last: bool | None = None) -> Tensor:
-    """Check and convert one image of shape (H, W), (C, H, W) or (H, W, C)."""
-    if isinstance(values, Tensor):
-        values = values.detach().cpu()
-        values = (values.float() if values.is_floating_point() else values).numpy()
+def as_numpy(values: Values | Tensor) -> Values:
+    """A tensor's values on the CPU, or an array as it is."""
+    if not isinstance(values, Tensor):
+        return values
+    values = values.detach().cpu()
+    return (values.float() if values.is_floating_point() else values).numpy()
+
+
+def samples_of(values: Values | Tensor) -> Values:
+    """One image of shape (H, W), (C, H, W) or (H, W, C), as an array of shape (H, W, C)."""
+    values = as_numpy(values)
     if values.ndim not in (2, 3):
-        raise PrincipalsError(f"an image has 2 or 3 axes, not shape {values.shape}")
+        hint = "; if it is flattened, reshape it" if values.ndim == 1 else ""
+        raise PrincipalsError(f"an image has 2 or 3 axes, not shape {values.shape}{hint}")
     if values.ndim == 2:
-        values = values[None]
-    elif channels_last(values.shape) if last is None else last:
-        values = values.transpose(2, 0, 1)
-    check_area(*values.shape[1:])
-    values = _checked_range(values)
-    if len(values) == 4:
-        opaque = np.iinfo(values.dtype.name).max if values.dtype.kind == "u" else 1
-        if (values[3] != opaque).any():
+        return values[..., None]
+    return values if channels_last(values.shape) else values.transpose(1, 2, 0)
+
+
+def from_array(values: Values | Tensor) -> Tensor:
+    """Check and convert one image of shape (H, W), (C, H, W) or (H, W, C)."""
+    return _checked(samples_of(values))
+
+
+def opaque(dtype: np.dtype[np.generic]) -> int:
+    """The alpha of a pixel that hides what is behind it."""
+    return np.iinfo(dtype.name).max if dtype.kind in "ui" else 1
+
+
+def _checked(values: Values, white: int | None = None) -> Tensor:
+    height, width, channels = values.shape
+    check_area(height, width)
+    if channels > 4:
+        raise PrincipalsError(f"it has {channels} channels; only grey and colour are supported")
+    if values.dtype.kind not in ("f" if values.itemsize > 4 else "uifb"):
+        raise PrincipalsError(
+            f"pixels must be floats or integers of up to 32 bits, not {values.dtype}"
+        )
+    values = values.transpose(2, 0, 1)
+    if channels in (2, 4):
+        if (values[-1] != (white or opaque(values.dtype))).any():
             raise PrincipalsError("it has transparent pixels; flatten it onto a background first")
-        values = values[:3]
+        values = values[:-1]
+    values = values.astype(_working_type(values), copy=False)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise PrincipalsError("pixels hold NaN or infinite values")
     if not values.flags.writeable or min(values.strides) < 0:
-        values = values.copy()
+        values = values.copy("K")
     return torch.from_numpy(values)
 
 
-def _checked_range(values: NDArray[np.generic]) -> NDArray[np.generic]:
-    if values.dtype.kind == "u" and values.dtype.itemsize <= 2:
-        return values.astype(values.dtype.name, copy=False)
-    if values.dtype.kind not in "fb":
-        raise PrincipalsError(f"pixels must be uint8, uint16 or float, not {values.dtype}")
-    floats = values.astype(np.float32, copy=False)
-    low, high = floats.min(), floats.max()
-    if not np.isfinite([low, high]).all():
-        raise PrincipalsError("pixels hold NaN or infinite values")
-    if low < -1e-5 or high > 1 + 1e-5:
-        hint = "; divide by 255" if low >= 0 and high <= 255 else ""
-        raise PrincipalsError(f"float pixels must lie in [0, 1], not [{low:g}, {high:g}]{hint}")
-    return floats.clip(0, 1) if low < 0 or high > 1 else floats
+def _working_type(values: Values) -> str:
+    if values.dtype.kind == "u" and values.itemsize <= 2:
+        return f"u{values.itemsize}"
+    if values.dtype.kind in "fb" or (high := values.max()) >= 1 << 31:
+        return "float32"
+    return "uint16" if values.min() >= 0 and high < 1 << 16 else "int32"
 
 
-def depth_used(pixels: Tensor) -> int:
-    """The bit depth of the camera that these pixels fit: 10, 12 or 16; 8 unless they are uint16."""
-    if pixels.dtype != torch.uint16:
-        return 8
-    top = int(pixels.numpy().max())
-    return next(bits for bits in (10, 12, 16) if top < 1 << bits)
+def extremes(pixels: Tensor) -> Levels:
+    """The lowest and the highest value."""
+    values = pixels.numpy()
+    return float(values.min()), float(values.max())
 
 
-def to_unit(pixels: Tensor, bit_depth: int = 16) -> Tensor:
-    """Scale to float32 in [0, 1]. `bit_depth` is the range of 16-bit pixels, fixed at fit time."""
+def in_unit_range(low: float, high: float) -> bool:
+    """Whether values lie in [0, 1], but for rounding."""
+    return low >= -_ROUNDING and high <= 1 + _ROUNDING
+
+
+def fixed_levels(pixels: Tensor, bit_depth: int) -> Levels:
+    """Black and white where no range was learned. `bit_depth` is the range of 16-bit pixels."""
     if pixels.dtype == torch.uint8:
-        return pixels.float().div_(255)
+        return 0, 255
+    low, high = extremes(pixels)
+    if pixels.is_floating_point():
+        if not in_unit_range(low, high):
+            hint = "divide by 255 if they are 8-bit levels, or " * (low >= 0 and high <= 255)
+            raise PrincipalsError(
+                f"float pixels must lie in [0, 1] for this model, not [{low:g}, {high:g}]; "
+                f"{hint}fit a model on data in these units"
+            )
+        return 0, 1
     if pixels.dtype != torch.uint16:
-        return pixels
-    values = pixels.float()
+        raise PrincipalsError(
+            f"its values run from {low:.0f} to {high:.0f}, which this model's {bit_depth}-bit "
+            "range cannot hold; fit a model on such data"
+        )
     if bit_depth == 8:
-        if depth_used(pixels) < 16 and (values % 257).any():
+        if high < 1 << 12 and (pixels.numpy() % 257).any():
             raise PrincipalsError(
                 "it looks like 10- or 12-bit data in a 16-bit file, but the model was fitted on "
                 "8-bit images; fit again with --bit-depth"
             )
         bit_depth = 16
-    white = (1 << bit_depth) - 1
-    if values.max() > white:
+    if high >= 1 << bit_depth:
         raise PrincipalsError(
-            f"its values reach {values.max():.0f}, past the model's {bit_depth}-bit range; "
-            "fit again with --bit-depth 16"
+            f"its values reach {high:.0f}, past the model's {bit_depth}-bit range; fit it again"
         )
-    return values.div_(white)
+    return 0, (1 << bit_depth) - 1
+
+
+def scaled(pixels: Tensor, levels: Levels) -> Tensor:
+    """A contiguous float32 copy in [0, 1]. Values beyond `levels` saturate."""
+    black, white = levels
+    # NumPy separates interleaved colours, converts and divides in one pass.
+    stored = np.subtract(pixels.numpy(), black, dtype=np.float32) if black else pixels.numpy()
+    values = torch.from_numpy(np.divide(stored, white - black, dtype=np.float32, order="C"))
+    return values if pixels.dtype == torch.uint8 and levels == (0, 255) else values.clamp_(0, 1)
+
+
+def to_unit(pixels: Tensor, bit_depth: int = 16) -> Tensor:
+    """Scale to float32 in [0, 1]. `bit_depth` is the range of 16-bit pixels."""
+    return scaled(pixels, fixed_levels(pixels, bit_depth))
+
+
+def thinned(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    """Every so many rows and columns, so that at least `size` are left. Nothing is copied."""
+    down, across = (
+        max(1, have // want) for have, want in zip(pixels.shape[-2:], size, strict=True)
+    )
+    return pixels[..., ::down, ::across]
 
 
 def fingerprints(x: Tensor) -> list[int]:
@@ -172,7 +205,3 @@ def fingerprints(x: Tensor) -> list[int]:
 def is_grey(pixels: Tensor) -> bool:
     """Whether all channels of one image are equal."""
     return all(torch.equal(pixels[0], channel) for channel in pixels[1:])
-
-
-# The limit above is stricter than Pillow's, and its error is the one that users should see.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")

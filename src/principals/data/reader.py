@@ -4,15 +4,17 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import groupby
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from itertools import groupby, repeat
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from principals.data.input_spec import InputSpec
-from principals.data.pixels import fingerprints, to_unit
+from principals.data.pixels import Levels, fingerprints, scaled
 from principals.data.sources import Failure, ImageFiles, Picture, Source, Stream
 from principals.data.splits import evenly, size, take
 from principals.data.windows import stack_windows
@@ -22,10 +24,14 @@ from principals.support.runtime import reuse_freed_memory
 
 BATCH_IMAGES = 256
 BATCH_VALUES = 1 << 21  # a batch of this many floats stays within a processor's cache
-_BURST_VALUES = 1 << 24
+LARGE_PIXELS = 1 << 22  # a larger picture is shrunk one plane at a time, if the caller can do so
+_AHEAD_BYTES = 1 << 27  # of decoded files, however many threads there are; or one larger file
+_BURST_BYTES = 1 << 24  # enough, once every thread has a file: more would leave the cache
+_AHEAD_FILES = 64  # each is open until it is decoded
 _THREADS = min(8, os.cpu_count() or 1)
 
 Loaded = tuple[Picture, Tensor] | Failure
+Convert = Callable[[Tensor], Tensor]
 
 
 class Item(NamedTuple):
@@ -64,9 +70,9 @@ class Batch(NamedTuple):
 
 
 def count(sources: Sequence[Source]) -> int | None:
-    """How many pictures there are, or None if that cannot be told without reading them."""
+    """About how many pictures there are, or None if that cannot be told without reading them."""
     try:
-        return size(sources)
+        return sum(source.estimate() for source in sources)
     except PrincipalsError:
         return None
 
@@ -77,62 +83,70 @@ def length(batch: Batch | Failure) -> int:
 
 
 def loaded(source: Source, indices: Iterable[int]) -> Iterator[Loaded]:
-    """Decode pictures in order, several files at a time. A failure stops only a video."""
+    """Decode pictures in order, several files at a time. A damaged video ends in a failure."""
     try:
         pictures = source.pictures(indices)
         if isinstance(source, ImageFiles):
-            yield from _in_bursts(_load_in_threads(pictures))
+            yield from _load_in_bursts(pictures)
         else:
             yield from map(_load, pictures)
     except PrincipalsError as error:
         yield Failure(source.name, str(error))
 
 
-def _load_in_threads(pictures: Iterable[Picture]) -> Iterator[Loaded]:
-    with ThreadPoolExecutor(_THREADS) as pool:
-        ahead: deque[Future[Loaded]] = deque()
-        for picture in pictures:
-            ahead.append(pool.submit(_load, picture))
-            if len(ahead) > 4 * _THREADS:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
-
-
-def _in_bursts(results: Iterable[Loaded]) -> Iterator[Loaded]:
+def _load_in_bursts(pictures: Iterable[Picture | Failure]) -> Iterator[Loaded]:
     """Decoding and scoring each use every core, so they are faster in turns than side by side."""
-    burst, values = [], 0
-    for result in results:
-        burst.append(result)
-        values += 0 if isinstance(result, Failure) else result[1].numel()
-        if values >= _BURST_VALUES or len(burst) >= BATCH_IMAGES:
-            yield from burst
-            burst, values = [], 0
-    yield from burst
+    with ThreadPoolExecutor(_THREADS) as pool:
+        burst, held = deque[Future[Loaded]](), 0
+        for picture in pictures:
+            weight = 0 if isinstance(picture, Failure) else picture.weight
+            enough = held >= _BURST_BYTES and len(burst) >= _THREADS
+            if enough or held + weight > _AHEAD_BYTES or len(burst) == _AHEAD_FILES:
+                yield from _finished(burst)
+                held = 0
+            if weight > _AHEAD_BYTES:  # not in the pool, where each thread keeps what it frees
+                yield _load(picture)
+            else:
+                burst.append(pool.submit(_load, picture))
+                held += weight
+        yield from _finished(burst)
 
 
-def _load(picture: Picture) -> Loaded:
+def _finished(burst: deque[Future[Loaded]]) -> Iterator[Loaded]:
+    wait(burst)
+    while burst:
+        yield burst.popleft().result()
+
+
+def _load(picture: Picture | Failure) -> Loaded:
+    if isinstance(picture, Failure):
+        return picture
     try:
-        return picture, picture.load()
+        pixels, white = picture.load()
     except PrincipalsError as error:
         return Failure(picture.path, str(error))
+    return replace(picture, white=white) if white else picture, pixels
 
 
 def batches(
     sources: Sequence[Source],
     input_spec: InputSpec,
-    convert: Callable[[Tensor], Tensor],
+    convert: Convert,
     scale: float = 1.0,
     most: int = BATCH_IMAGES,
     marks: bool = False,
+    shrink: Convert | None = None,
 ) -> Iterator[Batch | Failure]:
     """Read `sources` as floats in [0, 1]. `convert` acts on pictures before they form windows.
 
     A batch has at most `most` pictures and BATCH_VALUES values, each times `scale`.
-    With `marks`, each item has one.
+    With `marks`, each item has one. `shrink` resizes each (B, 1, H, W) plane of a picture with
+    over LARGE_PIXELS before `convert` gets it, which takes a third of the memory.
     """
     reuse_freed_memory()
     for source in sources:
         try:
+            input_spec.check_fast_enough(source.rate())
             needed = _with_history(source, input_spec)
         except PrincipalsError as error:
             yield Failure(source.name, str(error))
@@ -143,18 +157,40 @@ def batches(
             if isinstance(group, Failure):
                 yield group
                 continue
-            items = [
-                Item(source, p.index, p.path, p.time, p.fps, (raw.shape[1], raw.shape[2]))
-                for p, raw in group
-            ]
-            x = to_unit(torch.stack([raw for _, raw in group]))
-            if marks:  # one channel, so that grey pixels get the same mark when stored as RGB
-                found = fingerprints(x[:, x.shape[1] // 2])
-                items = [item._replace(mark=mark) for item, mark in zip(items, found, strict=True)]
-            x = convert(x)
+            items = _items(source, group, input_spec, marks)
+            x = convert(_floats(group, shrink))
+            del group  # before the next is decoded
             yield from (
                 history.batches(x, items) if len(input_spec.lags) > 1 else [Batch(x, items, False)]
             )
+            del x
+
+
+class _Group(NamedTuple):
+    """Neighbouring pictures that are stored alike."""
+
+    pictures: list[Picture]
+    stored: Tensor  # (B, C, H, W)
+    levels: Levels
+
+
+def _items(source: Source, group: _Group, input_spec: InputSpec, marks: bool) -> list[Item]:
+    pictures, stored, levels = group
+    _, channels, height, width = stored.shape
+    # One channel, so that grey pixels get the same mark when stored as RGB.
+    found = fingerprints(scaled(stored[:, channels // 2], levels)) if marks else repeat(None)
+    return [
+        Item(source, p.index, p.path, p.time, p.fps, (height, width), mark, cause)
+        for p, mark, cause in zip(
+            pictures, found, input_spec.mismatches(stored, levels), strict=False
+        )
+    ]
+
+
+def _floats(group: _Group, shrink: Convert | None) -> Tensor:
+    if shrink is None or math.prod(group.stored.shape[2:]) <= LARGE_PIXELS:
+        return scaled(group.stored, group.levels)
+    return torch.cat([shrink(scaled(plane, group.levels)) for plane in group.stored.split(1, 1)], 1)
 
 
 def readable(found: Iterable[Batch | Failure]) -> Iterator[Batch]:
@@ -166,7 +202,7 @@ def readable(found: Iterable[Batch | Failure]) -> Iterator[Batch]:
 
 
 def stills(
-    sources: Sequence[Source], convert: Callable[[Tensor], Tensor], most: int | None = None
+    sources: Sequence[Source], convert: Convert, most: int | None = None
 ) -> Iterator[Tensor]:
     """Plain batches of every picture, or of `most` spread evenly. All must be readable."""
     sources = sources if most is None else take(sources, evenly(size(sources), most))
@@ -175,39 +211,61 @@ def stills(
 
 
 def _with_history(source: Source, input_spec: InputSpec) -> Sequence[int]:
-    if source.only is None or len(input_spec.lags) == 1:
-        return source.indices()
+    if source.only is None:
+        return source.every_index()
+    if len(input_spec.lags) == 1:
+        return source.only
     back = math.ceil(max(input_spec.lags) * (source.rate() or 1))
     return sorted({at for index in source.only for at in range(max(0, index - back), index + 1)})
 
 
 def _groups(
     results: Iterable[Loaded], input_spec: InputSpec, scale: float, most: int
-) -> Iterator[list[tuple[Picture, Tensor]] | Failure]:
-    """Gather neighbours of one shape and type. 8-bit pixels stay so, to be scaled all at once."""
-    group: list[tuple[Picture, Tensor]] = []
+) -> Iterator[_Group | Failure]:
+    """Gather neighbours of one shape, type and range, to be scaled all at once."""
+    pictures, stored, kind = list[Picture](), list[Tensor](), None
+    levels: Levels = (0, 1)
+
+    def gathered() -> _Group:
+        group = _Group(pictures.copy(), _stacked(stored), levels)
+        pictures.clear()
+        stored.clear()
+        return group
+
     for result in results:
-        if not isinstance(result, Failure) and result[1].dtype == torch.uint16:
-            try:
-                result = result[0], to_unit(result[1], input_spec.bit_depth)
-            except PrincipalsError as error:
-                result = Failure(result[0].path, str(error))
-        if group and (isinstance(result, Failure) or not _alike(result[1], group[0][1])):
-            yield group
-            group = []
-        if isinstance(result, Failure):
-            yield result
+        own = result if isinstance(result, Failure) else _levels(*result, input_spec)
+        if isinstance(own, Failure):
+            if stored:
+                yield gathered()
+            yield own
             continue
-        group.append(result)
-        if len(group) >= scale * min(most, BATCH_VALUES / result[1].numel()):
-            yield group
-            group = []
-    if group:
-        yield group
+        assert not isinstance(result, Failure)
+        if kind != (stored_as := (result[1].shape, result[1].dtype, own)) and stored:
+            yield gathered()
+        kind, levels = stored_as, own
+        pictures.append(result[0])
+        stored.append(result[1])
+        del result  # so that a large picture is freed before the next is decoded
+        if len(stored) >= scale * min(most, BATCH_VALUES / stored[0].numel()):
+            yield gathered()
+    if stored:
+        yield gathered()
 
 
-def _alike(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and a.dtype == b.dtype
+def _stacked(pictures: list[Tensor]) -> Tensor:
+    if len(pictures) == 1:  # it may be too large to copy
+        return pictures[0][None]
+    # NumPy keeps interleaved colours as they lie, which is the quickest way to copy them.
+    return torch.from_numpy(np.stack([picture.numpy() for picture in pictures]))
+
+
+def _levels(picture: Picture, pixels: Tensor, input_spec: InputSpec) -> Levels | Failure:
+    try:
+        if input_spec.appearance:
+            input_spec.appearance.check_not_flattened((pixels.shape[1], pixels.shape[2]))
+        return input_spec.levels_of(pixels, picture.white)
+    except PrincipalsError as error:
+        return Failure(picture.path, str(error))
 
 
 class _History:

@@ -1,22 +1,30 @@
 """Sources: ordered runs of pictures that are read lazily, one at a time."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import tee
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from principals.alarms import Alarms
 from principals.data import pixels
+from principals.data.files import Encoded, as_bytes, holds_bytes
+from principals.data.pixels import Stored
 from principals.errors import PrincipalsError
+from principals.support.progress import log
+
+if TYPE_CHECKING:
+    from principals.data.video import Probe
 
 DEFAULT_FPS = 10.0  # for folders of frames and arrays, which carry no rate of their own
+_ENDLESS = range(1 << 62)
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,10 @@ class Failure:
     def __str__(self) -> str:
         return f"{self.path}: {self.error}"
 
+    def record(self, alarms: Alarms) -> None:
+        """Warn of this frame, so that a loop which records a live feed's verdicts goes on."""
+        log.warning("cannot read %s", self)
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -36,9 +48,11 @@ class Picture:
 
     path: str
     index: int  # within its source
-    load: Callable[[], Tensor]
+    load: Callable[[], Stored]
     time: float | None = None  # seconds; None for a still
     fps: float | None = None
+    weight: int = 0  # the bytes that loading it will take, for a file
+    white: int | None = None  # once it is loaded; see Raster
 
 
 @dataclass(kw_only=True, eq=False)
@@ -58,12 +72,22 @@ class Source(ABC):
         """The indices in use."""
         return range(self.total()) if self.only is None else self.only
 
-    @abstractmethod
-    def pictures(self, indices: Iterable[int]) -> Iterator[Picture]:
-        """The pictures at some ascending indices."""
+    def every_index(self) -> Sequence[int]:
+        """All indices, or more than all where only reading shows how many there are."""
+        return range(self.total())
 
-    def _stamped(self, index: int, path: str, load: Callable[[], Tensor]) -> Picture:
-        return Picture(path, index, load, index / self.fps if self.fps else None, self.fps)
+    def estimate(self) -> int:
+        """About how many pictures are in use, without decoding any."""
+        return self.total() if self.only is None else len(self.only)
+
+    @abstractmethod
+    def pictures(self, indices: Iterable[int]) -> Iterator[Picture | Failure]:
+        """The pictures at some ascending indices. Each is to be loaded exactly once."""
+
+    def _stamped(
+        self, index: int, path: str, load: Callable[[], Stored], weight: int = 0
+    ) -> Picture:
+        return Picture(path, index, load, index / self.fps if self.fps else None, self.fps, weight)
 
     def label(self, index: int) -> bool:
         """Whether a test picture is anomalous."""
@@ -89,10 +113,15 @@ class ImageFiles(Source):
     def total(self) -> int:
         return len(self.paths)
 
-    def pictures(self, indices: Iterable[int]) -> Iterator[Picture]:
+    def pictures(self, indices: Iterable[int]) -> Iterator[Picture | Failure]:
         for index in indices:
             path = self.paths[index]
-            yield self._stamped(index, str(path), partial(pixels.read_image, path))
+            try:
+                weight, load = pixels.open_image(path)
+            except PrincipalsError as error:
+                yield Failure(str(path), str(error))
+            else:
+                yield self._stamped(index, str(path), load, weight)
 
     def files(self) -> Sequence[Path]:
         return self.paths
@@ -100,7 +129,7 @@ class ImageFiles(Source):
 
 @dataclass(kw_only=True, eq=False)
 class InMemory(Source):
-    """Arrays, tensors or PIL images."""
+    """Arrays, tensors, PIL images or encoded pictures."""
 
     images: Sequence[Any] | NDArray[Any] | Tensor
 
@@ -123,7 +152,10 @@ class Stream(Source):
         raise PrincipalsError("an iterator can be scored, but fitting and auditing need a list")
 
     def indices(self) -> Sequence[int]:
-        return range(1 << 62)
+        return _ENDLESS
+
+    def every_index(self) -> Sequence[int]:
+        return _ENDLESS
 
     def pictures(self, indices: Iterable[int]) -> Iterator[Picture]:
         for index, image in zip(indices, self.images, strict=False):
@@ -134,41 +166,60 @@ class Stream(Source):
 class VideoFile(Source):
     """One video file. It is decoded from its start, since few formats seek exactly."""
 
-    path: Path
-    probed: tuple[int, float] | None = None  # a field, so that copies need not probe again
+    path: Encoded
+    forced_fps: float | None = None  # overrides the file's own times
+    found: dict[str, Any] = field(default_factory=dict)  # shared, so copies need not probe again
 
-    def _probe(self) -> tuple[int, float]:
+    def probe(self) -> "Probe":
+        """What the file's packets show."""
         from principals.data import video
 
-        self.probed = self.probed or video.probe(self.path)
-        return self.probed
+        if "probe" not in self.found:
+            self.found["probe"] = probed = video.probe(self.path)
+            if not probed.timed and not self.forced_fps:
+                log.warning(
+                    "%s states no frame rate: taking %g; --fps overrides", self.name, probed.fps
+                )
+        return self.found["probe"]
 
     def total(self) -> int:
-        return self._probe()[0]
+        from principals.data import video
+
+        if "frames" not in self.found:
+            self.found["frames"] = video.count_frames(self.path, self.probe())
+        if not self.found["frames"]:
+            raise PrincipalsError(video.NO_FRAMES)
+        return self.found["frames"]
+
+    def every_index(self) -> Sequence[int]:
+        return _ENDLESS
+
+    def estimate(self) -> int:
+        return self.probe().packets if self.only is None else len(self.only)
 
     def rate(self) -> float:
-        return self._probe()[1]
+        return self.forced_fps or self.probe().fps
 
     def pictures(self, indices: Iterable[int]) -> Iterator[Picture]:
         from principals.data import video
 
-        frames, position = video.decode(self.path, self.rate()), 0
-        for index in indices:
-            found = next(itertools.islice(frames, index - position, None), None)
-            if found is None:
-                raise PrincipalsError(f"truncated or damaged: frame {index} cannot be decoded")
-            position = index + 1
-            yield Picture(self.name, index, found[1].detach, found[0], self.rate())
+        probed, rate, (wanted, positions) = self.probe(), self.rate(), tee(indices)
+        frames = video.decode(self.path, probed.fps, wanted)
+        for (time, frame), index in zip(frames, positions, strict=False):
+            time = index / rate if self.forced_fps else time
+            yield Picture(self.name, index, partial(Stored, frame, probed.white), time, rate)
+        if probed.damage:
+            raise PrincipalsError(probed.damage)
 
     def files(self) -> Sequence[Path]:
-        return (self.path,)
+        return (self.path,) if isinstance(self.path, Path) else ()
 
 
-def _convert(image: Any) -> Tensor:
-    if isinstance(image, Image.Image):
-        return pixels.from_pil(image)
+def _convert(image: Any) -> Stored:
     if isinstance(image, np.ndarray | Tensor):
-        return pixels.from_array(image)
-    if isinstance(image, str | Path):
-        return pixels.read_image(Path(image))
+        return Stored(pixels.from_array(image))
+    if isinstance(image, Image.Image):
+        return Stored(pixels.from_pil(image))
+    if isinstance(image, str | Path) or holds_bytes(image):
+        return pixels.open_image(as_bytes(image) if holds_bytes(image) else Path(image))[1]()
     raise PrincipalsError(f"a {type(image).__name__} is not an image")
