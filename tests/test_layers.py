@@ -106,7 +106,7 @@ def test_a_new_denoising_block_is_the_identity():
     assert torch.equal(NonLocalMeans(12)(z), z)
 
 
-@pytest.mark.parametrize("stored", [(5, 7), (16, 16), (33, 90), (400, 12)])
+@pytest.mark.parametrize("stored", [(5, 7), (16, 16), (33, 90), (400, 12), (2, 1200)])
 def test_preprocessing_weights_are_positive_and_sum_to_one(stored):
     frontend = Frontend(1, (16, 12))
     weights = torch.autograd.functional.jacobian(frontend, torch.rand(1, 3, *stored))

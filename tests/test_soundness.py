@@ -4,16 +4,19 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from made_up import DEVICE, bars, floats, footage, parts, rings, stained
 
+import principals
 from principals.attacks import AttackConfig, Box, attack
 from principals.methods.certified import Certified
 from principals.nn import interval
 from principals.nn.interval import BoundedConv, BoundedNet, Interval
+from principals.support.arithmetic import Arithmetic
 from principals.support.runtime import full_precision
 
 
@@ -98,7 +101,7 @@ def test_random_scorers_on_stored_pixels(seed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_convolving_in_float64(seed, monkeypatch):
-    monkeypatch.setattr(interval, "FLOAT64_DEVICES", (DEVICE.type,))
+    monkeypatch.setattr(interval, "sound_arithmetic", lambda at: Arithmetic(at, torch.float64))
     assert corners_hold(seed)
     assert attacks_hold(*random_scorer(seed))
 
@@ -119,6 +122,21 @@ def window(clip):
 )
 def test_trained_models_under_strong_attack(model, x, eps, request):
     assert attacks_hold(request.getfixturevalue(model).scorer, x, eps, steps=20)
+
+
+@pytest.mark.parametrize("eps", [0, 2 / 255])
+def test_bounds_at_the_start_of_a_clip(eps):
+    """The first frame stands in for history, and the guard must not take that for a frozen feed."""
+    model, clip = principals.load(Path(__file__).parent / "format2/video.safetensors"), footage(12)
+    model.scorer.guard.offsets[0, -1] = 1e3  # the line for too little motion
+    model.scorer.guard.slopes[0, -1] = 0
+    scores, (low, high) = model.score(clip), model.bounds(clip, float(eps))
+    early = np.array([model.input_spec.in_warmup(at / 10) for at in range(12)])
+    assert 0 < early.sum() < 12
+    assert within(scores, low, high)
+    assert high[early].max() < 1e3 == low[~early].min()
+    frozen = floats(clip[:2]).repeat(1, 3, 1, 1)
+    assert attacks_hold(model.scorer.warmup(), frozen, eps)
 
 
 def test_a_callers_low_precision_does_not_reach_the_scorer(whole_model):

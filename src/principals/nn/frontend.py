@@ -5,16 +5,27 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from principals.errors import PrincipalsError
+from principals.support.arithmetic import UNIT_ROUNDOFF
 
-UNIT_ROUNDOFF = 2.0**-24
 _LUMA = (0.299, 0.587, 0.114)
+# CUDA's kernel keeps its weights in shared memory, which a shrink of about 94 times exhausts.
+_MAX_DEVICE_SHRINK = 64
 
 
 def resize(x: Tensor, size: tuple[int, int]) -> Tensor:
-    """Antialiased bilinear resizing, with no rounding after it."""
-    if not torch.compiler.is_exporting() and x.shape[2:] == size:
-        return x
-    return F.interpolate(x, size, mode="bilinear", antialias=True)
+    """Antialiased bilinear resizing, with no rounding after it.
+
+    A large shrink runs on the CPU, whatever the device. It is the same single resize, with the same
+    weights and number of terms, so scores and `Frontend.rounding` hold for it unchanged.
+    """
+    source = x
+    if not torch.compiler.is_exporting():
+        if x.shape[2:] == size:
+            return x
+        if max(x.shape[2] / size[0], x.shape[3] / size[1]) > _MAX_DEVICE_SHRINK:
+            source = x.cpu()
+    resized = F.interpolate(source, size, mode="bilinear", antialias=True)
+    return resized if source is x else resized.to(x.device)
 
 
 class Frontend(nn.Module):

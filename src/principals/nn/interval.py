@@ -12,10 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from principals.nn.frontend import UNIT_ROUNDOFF
+from principals.support.arithmetic import UNIT_ROUNDOFF, Arithmetic, sound_arithmetic
 
-# Their float32 kernels may use TF32, Winograd or FFTs, whose errors the margins do not cover.
-FLOAT64_DEVICES = ("cuda",)
 _UNDERFLOW = 1e-30  # covers sums of values too small for float32 to hold to full precision
 
 
@@ -140,13 +138,19 @@ class BoundedConv(nn.Module):
         return bias
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        kind = x.dtype
-        if x.device.type in FLOAT64_DEVICES and not self.training:
-            x, weight, bias = x.double(), weight.double(), None if bias is None else bias.double()
+        given = way = Arithmetic(x.device, x.dtype)
+        if not self.training and not torch.compiler.is_exporting():
+            way = sound_arithmetic(x.device)
+            way = way._replace(dtype=torch.promote_types(way.dtype, x.dtype))
+        if way != given:  # move first, since the device that a tensor leaves may lack the type
+            x, weight = (tensor.to(way.device).to(way.dtype) for tensor in (x, weight))
+            bias = None if bias is None else bias.to(way.device).to(way.dtype)
         if x.shape[2:] == weight.shape[2:] and not self.padding:  # a dense layer
             rows = [tensor.permute(0, 2, 3, 1).flatten(1) for tensor in (x, weight)]
-            return F.linear(rows[0], rows[1], bias)[:, :, None, None].to(kind)
-        return F.conv2d(x, weight, bias, self.stride, self.padding).to(kind)
+            y = F.linear(rows[0], rows[1], bias)[:, :, None, None]
+        else:
+            y = F.conv2d(x, weight, bias, self.stride, self.padding)
+        return y.to(given.dtype).to(given.device)
 
 
 class _Coarse(nn.Module):

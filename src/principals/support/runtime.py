@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 from torch import nn
@@ -39,6 +40,13 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=fast, cache_enabled=False)
 
 
+def _restore_precision(kernel: Any, precision: str) -> None:
+    """A kernel reports what it inherits as its own, so let it inherit again if that suffices."""
+    kernel.fp32_precision = "none"
+    if kernel.fp32_precision != precision:
+        kernel.fp32_precision = precision
+
+
 class _PlainKernels:
     """PyTorch's switches are process-wide: the first thread in sets them, the last out resets."""
 
@@ -50,7 +58,7 @@ class _PlainKernels:
             if not self.inside:
                 self.undo.enter_context(torch.backends.nnpack.flags(False))
                 for kernel in (torch.backends.mkldnn.conv, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
-                    self.undo.callback(setattr, kernel, "fp32_precision", kernel.fp32_precision)
+                    self.undo.callback(_restore_precision, kernel, kernel.fp32_precision)
                     kernel.fp32_precision = "ieee"
             self.inside += 1
 
@@ -73,13 +81,19 @@ def full_precision(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Make random draws repeatable, and give the caller's random state back afterwards."""
+    """Make draws on the CPU and on `device` repeatable, and restore their states afterwards.
+
+    No other device is touched, which `torch.manual_seed` would do.
+    """
     if not 0 <= seed < 2**63:
         raise PrincipalsError(f"the seed must lie between 0 and 2**63, not {seed}")
     on_cpu = device.type == "cpu"
     was_deterministic = torch.backends.cudnn.deterministic
     with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if not on_cpu:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device.type).set_rng_state(state, device)
         torch.backends.cudnn.deterministic = True
         try:
             yield
