@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from made_up import DEVICE, bars, floats, rings
 from torch.testing import assert_close
 
-from principals.attacks import ATTACKS, Attack, AttackConfig, Ball, attack
+from principals.attacks import ATTACKS, Attack, AttackConfig, Ball, attack, objectives
 from principals.attacks.gradient import checkpoints, pgd
 from principals.methods.autoencoder.approximator import learn_stand_in
 
@@ -31,7 +33,7 @@ def test_gradient_attacks_find_the_optimum_against_a_constant_reconstruction(nam
 
 
 @pytest.mark.parametrize("name", ATTACKS)
-def test_each_attack_does_harm_within_its_budget(name, ae_model):
+def test_each_attack_stays_within_its_budget(name, ae_model):
     scorer = ae_model.scorer
     stand_in = learn_stand_in(scorer, scorer.frontend(X), EPS) if "approx" in name else None
     setup = AttackConfig(EPS, 5, queries=30, weight=0.1, substitute=scorer, stand_in=stand_in)
@@ -40,7 +42,6 @@ def test_each_attack_does_harm_within_its_budget(name, ae_model):
     assert 0 <= images.min() <= images.max() <= 1
     assert_close(scores, scorer(images))
     assert (Y * (scores - scorer(X))).min() >= 0
-    assert (Y * (scores - scorer(X))).max() > 0
     if name == "framing":
         assert change.max() > EPS
         assert not change[..., 1:-1, 1:-1].any()
@@ -50,6 +51,33 @@ def test_each_attack_does_harm_within_its_budget(name, ae_model):
         assert change.max() <= EPS + 1e-7
     untouched = {"pgd-normal": ANOMALOUS, "pgd-anomalous": ~ANOMALOUS}.get(name)
     assert untouched is None or not change[untouched].any()
+
+
+@pytest.mark.parametrize("name", ATTACKS)
+def test_each_attack_beats_noise_of_the_same_budget(name, ae_model, monkeypatch):
+    """Noise gets the best of five random corners, and both are judged by the attack's own aim."""
+    scorer, method = ae_model.scorer, ATTACKS[name]
+    torch.manual_seed(0)
+    setup = AttackConfig(
+        EPS, 10, queries=60, weight=0.1, substitute=scorer, stand_in=scorer.net.latent
+    )
+    rows = {"pgd-normal": ~ANOMALOUS, "pgd-anomalous": ANOMALOUS}.get(name, slice(None))
+    aim = objectives.score(scorer, Y)
+    if name == "pgd-latent":  # it can only move a latent away, so it has no aim on anomalies
+        aim, rows = objectives.latent(scorer, Y, X), ~ANOMALOUS
+    elif name == "pgd-clean":
+        aim = objectives.clean_target(scorer, Y, X)
+    setup = replace(setup, keep_worst=name not in ("pgd-latent", "pgd-clean"))
+
+    def harm(name):
+        return (aim(attack(name, scorer, X, ANOMALOUS, setup).images) - aim(X))[rows]
+
+    def corner(job):
+        return torch.where(torch.rand_like(X) < 0.5, job.box.low, job.box.high)
+
+    monkeypatch.setitem(ATTACKS, "noise", Attack(corner, method.threat))
+    noise = torch.stack([harm("noise") for _ in range(5)]).amax(0).mean()
+    assert harm(name).mean() > 1.3 * noise.clamp(min=0)
 
 
 def test_an_attack_that_cheats_is_brought_back_within_budget(monkeypatch):

@@ -13,6 +13,7 @@ from PIL import Image
 
 import principals
 from principals import PrincipalsError, metrics
+from principals.support.outputs import RECOGNISERS
 
 EPS = 4 / 255
 WEIGHTS = torch.randn(1, 8, 8, generator=torch.Generator().manual_seed(0))
@@ -122,6 +123,8 @@ def test_the_command_takes_a_factory(cli, tmp_path, monkeypatch, line):
         "fgsm",
         "--eps",
         "8/255",
+        "--threshold",
+        "0",
         "--json",
         "a.json",
     )
@@ -129,6 +132,11 @@ def test_the_command_takes_a_factory(cli, tmp_path, monkeypatch, line):
     assert run.status == 0
     assert record["auroc"] == {"clean": 1.0, "attacked": 0.0, "certified": None}
     assert (record["eps"], record["attacks"]) == (8 / 255, {"fgsm": 0.0})
+    assert record["summary"]["defects_flagged"]["flagged"] == 6
+    assert record["summary"]["defects_provably_flagged"] is None
+    assert run.out.splitlines()[2].split()[:6] == ["defects", "flagged", "6", "of", "6", "100.0%"]
+    assert "1.000 (0.68 to 1.00)" in run.out
+    assert RECOGNISERS["audit record"](tmp_path / "a.json")
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +157,7 @@ def test_the_report_is_whole_and_self_contained(video_report):
     page = path.read_text()
     assert all(f"<b>{figure:.3f}</b>" in page for figure in audit.auroc.values())
     assert all(part in page for part in ("Timeline", "Hardest", "false alarms", "Gradient leaking"))
+    assert RECOGNISERS["audit report"](path)
     assert "&lt;img src=x" in page
     assert all(link.startswith('"data:') for link in re.findall(r"<img src=(.{6})", page))
 

@@ -1,4 +1,6 @@
 import json
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from made_up import bars, floats, footage, parts, rings, stained
 
 import principals
 from principals import PrincipalsError, exporting
+from principals.support.outputs import RECOGNISERS
 
 runtime = pytest.importorskip("onnxruntime")
 
@@ -13,9 +16,10 @@ runtime = pytest.importorskip("onnxruntime")
 @pytest.mark.parametrize("name", ["whole_model", "local_model", "video_model", "ae_model"])
 def test_the_export_is_the_model_at_any_size(name, request, tmp_path):
     model, path = request.getfixturevalue(name), tmp_path / "model.onnx"
-    assert principals.export(model, path) < 1e-4
+    assert principals.export(model, path) < exporting.TOLERANCE
     session = runtime.InferenceSession(path)
     assert json.loads(session.get_modelmeta().custom_metadata_map["threshold"]) == model.threshold
+    assert RECOGNISERS["ONNX export"](path)
     assert b"site-packages" not in path.read_bytes()
     inputs = {
         "local_model": floats(stained(parts(5, seed=1))),
@@ -39,7 +43,7 @@ def test_exported_bounds_keep_their_margin_and_the_file_can_be_audited(tmp_path)
     assert ((low < score) & (score < high)).all()
     np.testing.assert_allclose(high - low, (ours[1] - ours[0]).cpu(), rtol=0.05)
     audit = principals.audit(tmp_path / "m.onnx", rings(4, 1), bars(4), eps=0.1, steps=2, queries=9)
-    assert audit.masked
+    assert (audit.masked, audit.threshold) == (True, model.threshold)
     assert (audit.scores["attacked"] != audit.scores["clean"]).all()
 
 
@@ -61,11 +65,36 @@ def test_a_mismatch_writes_nothing(ae_model, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("name", "shift", "threshold_above_score", "refusal"),
+    [
+        ("whole", 3e-4, 0.5, None),  # rounding, on a scale of logits
+        ("whole", 3e-4, 1e-4, "change a verdict"),
+        ("whole", 0.05, 0.5, "of the score's scale"),
+        ("whole", np.nan, 0.5, "of the score's scale"),
+        ("principals", 9e-5, None, "of the score's scale"),  # small, but not beside these scores
+    ],
+)
+def test_a_difference_is_judged_on_the_scores_scale(name, shift, threshold_above_score, refusal):
+    model = principals.load(Path(__file__).parent / f"format2/{name}.safetensors", "cpu")
+    graph, x = exporting._Graph(model.scorer, model.eps), floats(rings(1)).cpu()
+    score, *rest = (output.numpy() for output in graph(x))
+    threshold = float(score[0]) + threshold_above_score if threshold_above_score else 0.005
+    names = ["score", "heatmap", "lower", "upper"][: 1 + len(rest)]
+    session = SimpleNamespace(run=lambda *_: [score + np.float32(shift), *rest])
+    if refusal:
+        with pytest.raises(PrincipalsError, match=refusal):
+            exporting._difference(graph, session, names, x, threshold)
+    else:
+        gap = exporting._difference(graph, session, names, x, threshold)
+        assert gap == pytest.approx(shift / 8, rel=0.01)
+
+
+@pytest.mark.parametrize(
     "settings", [{"method": "vq-vae", "defence": "fd"}, {"defence": "vector-pca-fd"}]
 )
 def test_other_layers_export(settings, tmp_path):
     assert (
-        principals.export(principals.fit(rings(8), steps=2, **settings), tmp_path / "m.onnx") < 1e-4
+        principals.export(principals.fit(rings(8), steps=2, **settings), tmp_path / "m.onnx") < 1e-3
     )
 
 

@@ -7,7 +7,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +16,10 @@ from principals.nn.frontend import resize
 from principals.nn.scorer import BoundedScorer, Scorer
 from principals.support import storage
 
-TOLERANCE = 1e-4  # absolute, or relative for values above one
+# As a share of the score's own scale. Runtimes sum in different orders, and the guard's steep lines
+# magnify that several hundred times. A wrong operator is off by far more.
+TOLERANCE = 1e-3
+_NOISE_SHARES = (0.0, 0.03, 0.1, 0.3)  # from a usual picture to one that is flagged
 
 
 class _Graph(nn.Module):
@@ -42,10 +44,11 @@ class _Graph(nn.Module):
 def export(model: Model | storage.PathLike, path: storage.PathLike) -> float:
     """Write `model` as ONNX, and return its largest difference from the library in onnxruntime.
 
+    The difference is a share of the score's scale, which is the span of the model's heat maps.
     The input `images` is (B, C, H, W) floats in [0, 1], at any batch and image size. The outputs
     are `score`, `heatmap` and, for certified models, `lower` and `upper` at the model's eps.
     """
-    storage.check_output(path, ".onnx")
+    storage.check_output(path, "ONNX export")
     model = model if isinstance(model, Model) else load(model, "cpu")
     if model.scorer.optimises:
         raise PrincipalsError(
@@ -64,7 +67,9 @@ def export(model: Model | storage.PathLike, path: storage.PathLike) -> float:
     with storage.atomic(path) as scratch:
         Path(scratch).write_bytes(proto.SerializeToString())
         session = runtime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
-        return max(_difference(graph, session, names, x) for x in _test_inputs(model))
+        return max(
+            _difference(graph, session, names, x, model.threshold) for x in _test_inputs(model)
+        )
 
 
 def _trace(graph: _Graph, names: list[str]) -> Any:
@@ -104,19 +109,46 @@ def _test_inputs(model: Model) -> list[Tensor]:
     inputs = [torch.rand(shape, generator=generator) for shape in shapes]
     if (typical := model.scorer.typical()) is not None:  # or a guard would hide the network
         usual = typical.cpu().repeat(1, 3 * planes // frontend.channels, 1, 1)
-        inputs.append(resize(usual, shapes[0][2:]).clamp(0, 1).lerp(inputs[0], 0.1))
+        usual = resize(usual, shapes[0][2:]).clamp(0, 1)
+        inputs.append(torch.cat([usual.lerp(inputs[0][:1], share) for share in _NOISE_SHARES]))
     return inputs
 
 
 @torch.no_grad()
-def _difference(graph: _Graph, session: Any, names: list[str], x: Tensor) -> float:
-    largest = 0.0
+def _difference(
+    graph: _Graph, session: Any, names: list[str], x: Tensor, threshold: float
+) -> float:
+    """The largest gap on one batch. Raises if it is too large, or if any verdict differs."""
+    ours = dict(zip(names, graph(x), strict=True))
     outputs = session.run(names, {"images": x.contiguous().numpy()})
-    for name, ours, theirs in zip(names, graph(x), outputs, strict=True):
-        gap = float(np.abs(ours.numpy() - theirs).max() / max(1.0, float(ours.abs().max())))
+    theirs = dict(zip(names, map(torch.from_numpy, outputs), strict=True))
+    largest = 0.0
+    for name in names:
+        # (B, values); rounding is relative, so the scale grows far from the threshold.
+        wanted, found = (side[name].reshape(len(x), -1).double() for side in (ours, theirs))
+        parts = graph.scorer.parts() if name == "score" else {}
+        scale = _spans(list(parts.values()) or [graph.scorer], x, threshold)
+        scale = scale.maximum((wanted - threshold).abs().amax(1))
+        gap = float(((wanted - found).abs().amax(1) / scale).max())
         if not gap <= TOLERANCE:
-            raise PrincipalsError(
-                f"the export's {name} differs from the library's by {gap:.2g}; nothing was written"
-            )
+            raise _refusal(f"{name} differs from the library's by {gap:.2g} of the score's scale")
+        if name != "heatmap" and not torch.equal(wanted > threshold, found > threshold):
+            raise _refusal(f"{name} differs from the library's enough to change a verdict")
         largest = max(largest, gap)
+    score = theirs["score"]
+    if ((score < theirs.get("lower", score)) | (score > theirs.get("upper", score))).any():
+        raise _refusal("score lies outside its own bounds")
     return largest
+
+
+def _spans(scorers: list[Scorer], x: Tensor, threshold: float) -> Tensor:
+    """For each image, the span of the heat scale of whichever scorer gives the largest score."""
+    ends = torch.tensor([scorer.heat_range(threshold) for scorer in scorers], dtype=torch.float64)
+    spans = (ends[:, 1] - ends[:, 0]).abs().clamp(min=1e-12)
+    if len(scorers) == 1:
+        return spans.expand(len(x))
+    return spans[torch.stack([scorer(x) for scorer in scorers]).argmax(0)]
+
+
+def _refusal(fault: str) -> PrincipalsError:
+    return PrincipalsError(f"the export's {fault}; nothing was written")

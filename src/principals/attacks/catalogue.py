@@ -166,7 +166,10 @@ class Outcome(NamedTuple):
 @torch.no_grad()
 def mean_score(scorer: ScoreFn, x: Tensor, draws: int = 1) -> Tensor:
     """Score with fresh randomness, so that a random scorer's lucky draws are not kept."""
-    return torch.stack([scorer(x) for _ in range(draws)]).mean(0)
+    scores = torch.stack([scorer(x) for _ in range(draws)]).mean(0)
+    if not scores.isfinite().all():  # a NaN loses every comparison, and so would pass for robust
+        raise PrincipalsError("the detector returned NaN or infinite scores")
+    return scores
 
 
 def attack(

@@ -21,12 +21,21 @@ def value_and_gradient(objective: Objective, x: Tensor, draws: int = 1) -> tuple
         with torch.enable_grad():
             value = objective(x)
             total = value.sum()
-        found = torch.autograd.grad(total, x, allow_unused=True)[0] if total.requires_grad else None
+        found = _gradient(total, x) if total.requires_grad else None
         values.append(value.detach())
         gradients.append(torch.zeros_like(x) if found is None else found.nan_to_num())
     if draws == 1:
         return values[0], gradients[0]
     return torch.stack(values).mean(0), torch.stack(gradients).mean(0)
+
+
+def _gradient(total: Tensor, x: Tensor) -> Tensor | None:
+    try:
+        return torch.autograd.grad(total, x, allow_unused=True)[0]
+    except RuntimeError as error:
+        raise PrincipalsError(
+            f"the gradient failed on a batch of shape {tuple(x.shape)}: {error}"
+        ) from error
 
 
 class Best:

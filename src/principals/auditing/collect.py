@@ -1,22 +1,23 @@
 """What an audit gathers as batches go by, besides scores: each in bounded memory."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from principals import metrics
-from principals.attacks import Outcome
 from principals.auditing.result import Example
+from principals.auditing.worst_case import WHOLE, WorstCase
 from principals.data.pixels import read_image, to_unit
 from principals.data.reader import Batch
 from principals.data.sources import ImageFiles, Source
 from principals.errors import PrincipalsError
 from principals.nn.frontend import resize
 from principals.nn.scorer import Scorer
+from principals.support import storage
 from principals.support.pictures import PictureFolder, to_image
 
 EXAMPLES_EACH = 4
@@ -29,11 +30,12 @@ class Hardest:
     def __init__(self) -> None:
         self.sides: dict[bool, list[Example]] = {False: [], True: []}
 
-    def add(self, batch: Batch, clean: Tensor, worst: Outcome) -> None:
+    def add(self, batch: Batch, case: WorstCase) -> None:
         """Consider one batch."""
+        clean, worst = case.clean[WHOLE], case.found
         for row, (item, score) in enumerate(zip(batch.items, worst.scores.tolist(), strict=True)):
             side = self.sides[item.anomalous]
-            x, moved = batch.pixels[row], worst.images[row]
+            x, moved = case.canvas.pixels[row], worst.images[row]
             example = Example(item, x, moved, float(clean[row]), score)
             if len(side) < EXAMPLES_EACH or _ease(example) < _ease(side[-1]):
                 side.append(example._replace(clean=x.cpu().clone(), attacked=moved.cpu().clone()))
@@ -59,15 +61,16 @@ class PixelScores:
         self.defects: list[NDArray[np.bool_]] = []
 
     @torch.no_grad()
-    def add(self, scorer: object, batch: Batch) -> None:
-        """Record one batch."""
+    def add(self, batch: Batch, case: WorstCase) -> None:
+        """Record one batch, at the size that it was attacked at."""
+        scorer = case.scorers[WHOLE]
         if not self.complete or not isinstance(scorer, Scorer):
             return
-        for item, heat in zip(batch.items, scorer.heatmap(batch.pixels).cpu(), strict=True):
+        for item, heat in zip(batch.items, scorer.heatmap(case.canvas.pixels).cpu(), strict=True):
             defect = torch.zeros_like(heat)
             if item.anomalous and isinstance(item.source, ImageFiles):
                 mask = to_unit(read_image(item.source.masks[item.position]))[None, :1]
-                defect = resize((mask > mask.max() / 2).float(), item.size)
+                defect = resize((mask > mask.max() / 2).float(), (heat.shape[0], heat.shape[1]))
             rows = self.rng.permutation(heat.numel())[: self.each]
             self.heat.append(heat.flatten().numpy()[rows])
             self.defects.append(defect.flatten().numpy()[rows] > 0.5)
@@ -85,20 +88,27 @@ class SavedImages:
     def __init__(self, folder: Path, sources: list[Source], frames: int, eps: float) -> None:
         if 0 < eps < 1 / 255 - 1e-9:
             raise PrincipalsError("an 8-bit PNG cannot hold a change of less than 1/255")
-        self.folder = PictureFolder(folder, (file for s in sources for file in s.files()))
+        inputs = (file for source in sources for file in source.files())
+        self.folder = PictureFolder(folder, inputs, "attacked image")
+        self.index = folder / "scores.jsonl"
+        storage.check_output(self.index, "list of attacked images")
         self.frames = frames
         self.rows: list[str] = []
+        self.uses = Counter[tuple[str, int | None]]()  # arrays on the two sides share their names
 
-    def add(self, batch: Batch, worst: Outcome) -> None:
+    def add(self, batch: Batch, case: WorstCase) -> None:
         """Write one batch. A video window becomes one file for each of its frames."""
-        for item, window, score in zip(batch.items, *worst, strict=True):
-            files = []
+        for item, window, score in zip(batch.items, case.images(), case.found.scores, strict=True):
+            files, earlier = [], self.uses[item.path, item.frame]
+            self.uses[item.path, item.frame] += 1
+            again = f"again{earlier}" if earlier else None
             for at, frame in enumerate(window.chunk(self.frames)):
                 part = f"window{at}" if self.frames > 1 else None
-                files.append(str(self.folder.save(to_image(frame), item.path, item.frame, part)))
+                file = self.folder.save(to_image(frame), item.path, item.frame, again, part)
+                files.append(str(file))
             row = {"path": item.path, "frame": item.frame, "anomalous": item.anomalous}
             self.rows.append(json.dumps({**row, "files": files, "score": float(score)}) + "\n")
 
     def finish(self) -> None:
         """Write the list."""
-        self.folder.write_index("".join(self.rows))
+        storage.write_text(self.index, "".join(self.rows))

@@ -3,27 +3,12 @@
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
-from principals import metrics
+from principals.auditing.figures import Estimate, Figures, Scored, Tally, intervals_of
 from principals.auditing.target import Target
 from principals.data.reader import Item
 from principals.data.sources import Failure, Source
-
-
-@dataclass(frozen=True)
-class Figures:
-    """One measure three ways. An attack gives a ceiling on robustness; a certificate, a floor."""
-
-    clean: float
-    attacked: float
-    certified: float | None
-
-    def values(self) -> tuple[float, float, float | None]:
-        """In that order."""
-        return self.clean, self.attacked, self.certified
 
 
 @dataclass(frozen=True)
@@ -33,10 +18,15 @@ class Check:
     name: str
     passed: bool
     detail: str
+    part: str | None = None  # of a pair
+
+    def __str__(self) -> str:
+        part = f", {self.part} part" if self.part else ""
+        return f"{'passed' if self.passed else 'FAILED'}{part}: {self.name} ({self.detail})"
 
 
 class Example(NamedTuple):
-    """An image that was among the hardest, with its worst attack."""
+    """An image that was among the hardest, with its worst attack. A large photo is a small copy."""
 
     item: Item
     clean: Tensor
@@ -46,16 +36,12 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Audit:
-    """Scores for each test image, and the figures that follow from them.
-
-    `scores` maps `clean`, `attacked` and, with bounds, `certified` to the least favourable score of
-    that kind: the highest for a normal image, the lowest for an anomaly.
-    """
+class Audit(Scored):
+    """The detector's scores and figures, with those of its parts and how they were found."""
 
     eps: float
-    items: list[Item]
-    scores: dict[str, NDArray[np.float32]]
+    parts: dict[str, Scored]  # of a pair, by name
+    lower_bounds: Scored | None  # of a pair: a flag is certified where these pass the threshold
     attacks: dict[str, float]  # AUROC under each attack alone
     apart: list[str]  # those with a budget of their own, which `attacked` leaves out
     checks: list[Check]
@@ -71,78 +57,89 @@ class Audit:
         return f"Audit(eps={self.eps:.4g}, auroc={self.auroc}, attacks={self.attacks})"
 
     @property
-    def threshold(self) -> float | None:
-        """None for a detector that is not one of our models."""
-        return self.target.model.threshold if self.target.model else None
+    def certified_false_alarms(self) -> Figures | None:
+        """For a pair, the share of normal images that get a certified flag."""
+        return self.lower_bounds.false_alarms if self.lower_bounds else None
 
-    @property
-    def anomalous(self) -> NDArray[np.bool_]:
-        """The true labels."""
-        return np.array([item.anomalous for item in self.items])
-
-    @property
-    def auroc(self) -> Figures:
-        """The chance that an anomaly outscores a normal image."""
-        return self._figures({k: metrics.auroc(self.anomalous, s) for k, s in self.scores.items()})
-
-    @property
-    def fpr_at_95_tpr(self) -> Figures:
-        """The share of anomalies passed when 95% of normal images pass."""
-        labels = self.anomalous
-        return self._figures({k: metrics.fpr_at_95_tpr(labels, s) for k, s in self.scores.items()})
-
-    @property
-    def detections(self) -> Figures | None:
-        """The share of anomalies flagged at the model's threshold."""
-        return self._flagged(self.anomalous)
-
-    @property
-    def false_alarms(self) -> Figures | None:
-        """The share of normal images flagged at the model's threshold."""
-        return self._flagged(~self.anomalous)
-
-    def measures(self) -> dict[str, Figures]:
-        """The figures that apply, under names for people."""
-        found = {
-            "AUROC": self.auroc,
-            "FPR at 95% TPR": self.fpr_at_95_tpr,
-            "detections": self.detections,
-            "false alarms": self.false_alarms,
+    def summary(self) -> dict[str, Tally | None]:
+        """What a reader needs first. None where nothing is proven; empty without a threshold."""
+        if self.threshold is None:
+            return {}
+        defects, good = self.tallies(True), self.tallies(False)
+        rows = {
+            "defects flagged": defects["clean"],
+            "defects flagged under attack": defects["attacked"],
+            "defects provably flagged": defects.get("certified"),
+            "false alarms": good["clean"],
+            "false alarms under attack": good["attacked"],
         }
-        return {name: figures for name, figures in found.items() if figures}
+        if self.lower_bounds:
+            forged = self.lower_bounds.tallies(False)["attacked"]
+            rows["certified false alarms under attack"] = forged
+        return rows
 
-    def named_attacks(self) -> list[tuple[str, float]]:
+    def tables(self) -> dict[str, dict[str, dict[str, Estimate]]]:
+        """The detector's table and each part's, by title. A detector in one piece has no title."""
+        rows = list(self.table().items())
+        if forged := self._forged():
+            rows.insert(2, ("certified false alarms", forged))
+        parts = {f"{name} part": part.table() for name, part in self.parts.items()}
+        return {"the pair" if parts else "": dict(rows), **parts}
+
+    def named_attacks(self) -> list[tuple[str, Estimate]]:
         """AUROC under each attack, marking those that `attacked` leaves out."""
         return [
-            (f"{name} (own budget)" if name in self.apart else name, auroc)
+            (f"{name} (own budget)" if name in self.apart else name, self.estimate_auroc(auroc))
             for name, auroc in self.attacks.items()
         ]
 
     def remarks(self) -> list[str]:
         """What a reader should know beside the figures."""
-        lines = [
-            f"{'passed' if c.passed else 'FAILED'}: {c.name} ({c.detail})" for c in self.checks
-        ]
+        lines = [*map(str, self.checks)]
         if self.masked:
             lines.append("gradients look masked, so an attack built for this detector may do more")
+        if self.lower_bounds:
+            lines.append(
+                "a pair's stated false-alarm rate covers untampered pictures and, under attack, "
+                "only certified flags"
+            )
         if self.pixel_auroc is not None:
-            lines.append(f"pixel AUROC, clean: {self.pixel_auroc:.3f}")
-        if len(self.target.input_spec.lags) > 1:
+            lines.append(f"pixel AUROC, clean: {self.estimate_auroc(self.pixel_auroc)}")
+        if self.settings["each_window_attacked_alone"]:
             lines.append(
                 "each window was attacked on its own, which is more than an attacker can do"
             )
+        if self.settings["attacked_through_copies"]:
+            lines.append("attacks on large photos were found on small copies, and scored in full")
         if self.target.model and self.target.model.origin.outliers:
             lines.append("this model was trained with outliers")
-        return [*lines, "FPR at 95% TPR takes normal as the positive class"]
+        if self.threshold is None:
+            lines.append("give a threshold to count the defects flagged and the false alarms")
+        intervals = "ranges are 95% confidence intervals"
+        if sum(self.independent) < len(self.items):
+            intervals += ", which count each stretch of video with one label as one sample"
+        return [*lines, intervals, "FPR at 95% TPR takes normal as the positive class"]
 
     def to_json(self) -> dict[str, Any]:
         """The record that `audit --json` writes."""
-        names = ("auroc", "fpr_at_95_tpr", "detections", "false_alarms")
-        figures = {name: getattr(self, name) for name in names}
+        figures, forged = super().to_json(), self.certified_false_alarms
+        attacks = {name: self.estimate_auroc(auroc) for name, auroc in self.attacks.items()}
+        figures["intervals"]["attacks"] = intervals_of(attacks)
+        if self.pixel_auroc is not None:  # a picture's pixels are alike, so pictures are counted
+            figures["intervals"]["pixel_auroc"] = [*self.estimate_auroc(self.pixel_auroc).interval]
+        if forged:
+            figures["intervals"]["certified_false_alarms"] = intervals_of(self._forged())
+        summary = {
+            name.replace(" ", "_"): tally and tally.to_json()
+            for name, tally in self.summary().items()
+        }
         return {
             "format": 1,
+            "summary": summary or None,
             "eps": self.eps,
-            **{name: found and asdict(found) for name, found in figures.items()},
+            **figures,
+            "certified_false_alarms": forged and asdict(forged),
+            "parts": {name: part.to_json() for name, part in self.parts.items()},
             "attacks": self.attacks,
             "attacks_apart": self.apart,
             "pixel_auroc": self.pixel_auroc,
@@ -155,12 +152,6 @@ class Audit:
             "settings": self.settings,
         }
 
-    def _flagged(self, rows: NDArray[np.bool_]) -> Figures | None:
-        if self.threshold is None:
-            return None
-        scores = {name: values[rows].astype(np.float64) for name, values in self.scores.items()}
-        return self._figures({k: float((s > self.threshold).mean()) for k, s in scores.items()})
-
-    @staticmethod
-    def _figures(values: dict[str, float]) -> Figures:
-        return Figures(values["clean"], values["attacked"], values.get("certified"))
+    def _forged(self) -> dict[str, Estimate]:
+        tallies = self.lower_bounds.tallies(False) if self.lower_bounds else {}
+        return {kind: tally.share for kind, tally in tallies.items()}

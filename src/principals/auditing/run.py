@@ -1,5 +1,6 @@
 """Runs the attacks over a test set, and keeps each image's worst case."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,24 +12,24 @@ import torch
 from torch import Tensor
 
 from principals import metrics
-from principals.attacks import ATTACKS, AttackConfig, Outcome, attack
-from principals.attacks.catalogue import mean_score
-from principals.attacks.gradient import Best
+from principals.attacks import ATTACKS, AttackConfig
 from principals.attacks.objectives import ScoreFn
+from principals.auditing import sides, strategy
 from principals.auditing.checks import Probe, sanity_checks
 from principals.auditing.collect import Hardest, PixelScores, SavedImages
+from principals.auditing.figures import Scored
 from principals.auditing.result import Audit, Check
 from principals.auditing.target import Target, open_detector
+from principals.auditing.worst_case import CERTIFIED_FLAG, WHOLE
 from principals.data import named, splits
-from principals.data.discovery import Data, find
-from principals.data.labels import label_clips
-from principals.data.reader import Batch, Item, length
-from principals.data.sources import DEFAULT_FPS, Failure, Source
+from principals.data.discovery import Data
+from principals.data.reader import Item, length
+from principals.data.sources import Failure, Source
 from principals.errors import PrincipalsError, one_of
 from principals.fitting import fit
 from principals.methods.autoencoder.approximator import learn_stand_in
 from principals.model import Model
-from principals.nn.scorer import BoundedScorer, Reconstruction
+from principals.nn.scorer import Reconstruction
 from principals.support.options import DEFAULT_EPS, parse_eps
 from principals.support.progress import log, track
 from principals.support.runtime import Device
@@ -36,7 +37,6 @@ from principals.support.storage import PathLike
 from principals.version import VERSION
 
 EOT_DRAWS = 8
-SHORT_QUERIES = 100  # Square's budget on every image; where it wins, it gets the full budget
 
 
 def audit(
@@ -45,6 +45,7 @@ def audit(
     anomalous: Data = None,
     *,
     eps: float | str | None = None,
+    threshold: float | None = None,
     attacks: Sequence[str] | None = None,
     labels: PathLike | None = None,
     steps: int = AttackConfig.steps,
@@ -62,11 +63,16 @@ def audit(
     `detector` is a model, or anything that maps (B, C, H, W) floats in [0, 1] to (B,) scores.
     Without `anomalous`, `normal` is a named set, or videos whose `labels` are in a CSV.
     By default each image takes its worst case over Auto-PGD and Square, after sanity checks.
+    Scores above `threshold` count as flags. A model brings its own, which this replaces.
     """
     if isinstance(detector, str | os.PathLike):
         detector = open_detector(str(detector), device)
     assert not isinstance(detector, str | os.PathLike)
     target = Target.of(detector, device)
+    if threshold is not None:
+        if not math.isfinite(threshold):
+            raise PrincipalsError("the threshold must be a finite number")
+        target.threshold = float(threshold)
     known = named.parse(normal) if anomalous is None else None
     budgets = (eps, target.eps, known.eps if known else DEFAULT_EPS)
     eps = parse_eps(next(budget for budget in budgets if budget is not None))
@@ -76,7 +82,10 @@ def audit(
     ):
         raise PrincipalsError("steps, restarts, queries, draws and limit must be 1 or more")
     names = _with_one_within_eps([attacks] if isinstance(attacks, str) else attacks or [])
-    sources, failures = splits.countable(_labelled(normal, anomalous, labels, target))
+    given = sides.labelled(normal, anomalous, labels, target.input_spec.fps)
+    sources, failures = splits.countable(given)
+    for failure in failures:
+        log.warning("cannot read %s", failure)
     sources = splits.thin(sources, limit) if limit else sources
     saved = None
     if save_adversarial is not None:
@@ -85,43 +94,24 @@ def audit(
         probe = Probe(target, sources)
         draws = draws or (EOT_DRAWS if probe.is_random() else 1)
         config = AttackConfig(eps, steps, restarts=restarts, queries=queries, draws=draws)
-        config = replace(config, on_grid=saved is not None)
+        # With no budget, rounding deep pixels to grey levels would itself leave the budget.
+        config = replace(config, on_grid=saved is not None and eps > 0)
         if "transfer" in names:
             data = known.train() if known else splits.normal(sources)
             config = replace(config, substitute=_substitute(substitute, data, target, seed))
         if "pgd-approximator" in names:
             config = replace(config, stand_in=_stand_in(target, sources, eps))
-        checks, masked = sanity_checks(probe, config) if eps and not names else ([], False)
+        checks, masked = sanity_checks(probe, config) if eps and not names else ([], set())
         if masked:
             log.warning("gradients look masked: every image gets the full gradient-free search")
         found = _run(target, sources, names, config, checks, masked, saved)
-    found.failures.extend(failures)
     for failure in found.failures:
         log.warning("cannot read %s", failure)
+    found.failures.extend(failures)
     found.settings.update(steps=steps, restarts=restarts, queries=queries, draws=draws, seed=seed)
     found.settings.update(limit=limit, attacks=names or None, device=str(target.device))
     found.settings.update(principals=VERSION, torch=str(torch.__version__))
     return found
-
-
-def _labelled(
-    normal: Data, anomalous: Data, labels: PathLike | None, target: Target
-) -> list[Source]:
-    """Labelled test data, from any of the three ways to give it."""
-    fps = target.input_spec.fps
-    if anomalous is not None:
-        if labels is not None:
-            raise PrincipalsError("give either a label file or anomalous data, not both")
-        sides = ((normal, False), (anomalous, True))
-        return [replace(s, anomalous=side) for data, side in sides for s in find(data, fps=fps)]
-    if labels is not None:
-        return label_clips(find(normal, fps=fps or DEFAULT_FPS), Path(labels))
-    sources = find(normal, fps=fps)
-    if any(source.anomalous is None for source in sources):
-        raise PrincipalsError(
-            "an audit needs labels: a named set, --normal with --anomalous, or videos with --labels"
-        )
-    return sources
 
 
 def _with_one_within_eps(names: Sequence[str]) -> list[str]:
@@ -146,89 +136,64 @@ def _stand_in(target: Target, sources: list[Source], eps: float) -> ScoreFn | No
     return learn_stand_in(target.scorer, torch.cat(images), eps)
 
 
-def default_attacks(
-    scorer: ScoreFn, x: Tensor, anomalous: Tensor, config: AttackConfig, masked: bool
-) -> dict[str, Outcome]:
-    """Auto-PGD, and a gradient-free search that goes on wherever it shows promise."""
-    white = attack("apgd", scorer, x, anomalous, config)
-    short = replace(config, queries=min(SHORT_QUERIES, config.queries))
-    black = attack("square", scorer, x, anomalous, short)
-    y = 1.0 - 2.0 * anomalous
-    rows = (y * black.scores > y * white.scores) | masked
-    if config.eps and rows.any():
-        name = "square-sweep" if masked else "square"
-        longer = attack(name, scorer, x[rows], anomalous[rows], config)
-        first = Outcome(black.images[rows], black.scores[rows])
-        black.images[rows], black.scores[rows] = worst_of([first, longer], anomalous[rows])
-    return {"apgd": white, "square": black}
-
-
-def worst_of(outcomes: Sequence[Outcome], anomalous: Tensor) -> Outcome:
-    """Each image's least favourable outcome."""
-    y = 1.0 - 2.0 * anomalous
-    worst = Best(outcomes[0].images, y * outcomes[0].scores)
-    for images, scores in outcomes[1:]:
-        worst.offer(images, y * scores)
-    return Outcome(worst.x, y * worst.value)
-
-
 def _run(
     target: Target,
     sources: list[Source],
     names: list[str],
     config: AttackConfig,
     checks: list[Check],
-    masked: bool,
+    masked: set[str],
     saved: SavedImages | None,
 ) -> Audit:
-    total = splits.size(sources)
-    scores, alone = defaultdict[str, list[Tensor]](list), defaultdict[str, list[Tensor]](list)
-    items, failures = list[Item](), list[Failure]()
+    total, items, failures, copies = splits.size(sources), list[Item](), list[Failure](), False
+    scores = defaultdict[str, defaultdict[str, list[Tensor]]](lambda: defaultdict(list))
+    alone = defaultdict[str, list[Tensor]](list)
     hardest, pixels = Hardest(), PixelScores(sources, total)
     for batch in track(target.batches(sources), "attacking", total, length):
         if isinstance(batch, Failure):
             failures.append(batch)
             continue
-        scorer, x, anomalous = target.scorer_for(batch), batch.pixels, batch.labels()
-        clean = mean_score(scorer, x, config.draws)
-        outcomes = {name: attack(name, scorer, x, anomalous, config) for name in names}
-        outcomes = outcomes or default_attacks(scorer, x, anomalous, config, masked)
-        within = [outcome for name, outcome in outcomes.items() if ATTACKS[name].within_eps]
-        worst = worst_of(within if saved else [Outcome(x, clean), *within], anomalous)
-        scores["clean"].append(clean)
-        scores["attacked"].append(worst.scores)
-        if isinstance(scorer, BoundedScorer):
-            scores["certified"].append(_proven(scorer, batch, config.eps, worst.scores))
-        for name, outcome in outcomes.items():
-            alone[name].append(outcome.scores)
+        case = target.worst_case(batch, config)
+        strategy.search(case, names, masked, target.threshold)
+        for aim in case.scorers:
+            for kind, values in case.scores(aim).items():
+                scores[aim][kind].append(values)
+        for name in names or strategy.DEFAULT_ATTACKS:
+            alone[name].append(case.alone.get(name, case.clean[WHOLE]))
         items += batch.items
-        hardest.add(batch, clean, worst)
-        pixels.add(scorer, batch)
+        copies |= case.canvas.reduced
+        hardest.add(batch, case)
+        pixels.add(batch, case)
         if saved:
-            saved.add(batch, worst)
+            saved.add(batch, case)
+        del batch, case  # a large photo must not outlive its turn
     if saved:
         saved.finish()
-    truth = [item.anomalous for item in items]
+    scored = {
+        aim: Scored(
+            items, {k: torch.cat(v).cpu().numpy() for k, v in kinds.items()}, target.threshold
+        )
+        for aim, kinds in scores.items()
+    }
+    whole, lower_bounds = scored.pop(WHOLE), scored.pop(CERTIFIED_FLAG, None)
     return Audit(
-        eps=config.eps,
         items=items,
-        scores={name: torch.cat(parts).cpu().numpy() for name, parts in scores.items()},
-        attacks={name: metrics.auroc(truth, torch.cat(p).cpu()) for name, p in alone.items()},
+        scores=whole.scores,
+        threshold=target.threshold,
+        eps=config.eps,
+        parts=scored,
+        lower_bounds=lower_bounds,
+        attacks={n: metrics.auroc(whole.anomalous, torch.cat(p).cpu()) for n, p in alone.items()},
         apart=[name for name in alone if not ATTACKS[name].within_eps],
         checks=checks,
-        masked=masked,
+        masked=bool(masked) or (config.eps > 0 and target.gave_no_gradient),
         pixel_auroc=pixels.auroc(),
-        settings={"each_window_attacked_alone": len(target.input_spec.lags) > 1},
+        settings={
+            "each_window_attacked_alone": len(target.input_spec.lags) > 1,
+            "attacked_through_copies": copies,
+        },
         failures=failures,
         examples=[*hardest.sides[False], *hardest.sides[True]],
         target=target,
         sources=sources,
     )
-
-
-@torch.no_grad()
-def _proven(scorer: BoundedScorer, batch: Batch, eps: float, attacked: Tensor) -> Tensor:
-    low, high = scorer.bounds(batch.pixels, eps)
-    if not ((low <= attacked) & (attacked <= high)).all():
-        raise AssertionError("an attack passed a certified bound; please report this as a bug")
-    return torch.where(batch.labels(), low, high)

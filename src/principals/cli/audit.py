@@ -4,14 +4,17 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from principals.cli.common import BAD_INPUT, Device, JsonPath, Seed, figure, print_table
+from principals.cli.common import BAD_INPUT, Device, JsonPath, Seed, print_table
 from principals.errors import PrincipalsError
 from principals.support.options import parse_eps, show_eps
+
+if TYPE_CHECKING:
+    from principals.auditing import Audit
 
 ATTACKS = (
     "fgsm, pgd, mi-fgsm, multadv, framing, transfer, knowledgeable-a, knowledgeable-b, pgd-normal, "
@@ -32,6 +35,9 @@ def audit(
     anomalous: Annotated[list[str] | None, Option(help="Anomalous test data.")] = None,
     labels: Annotated[Path | None, Option(help="A CSV: video, first_frame, last_frame.")] = None,
     eps: Annotated[str | None, Option(help="The attacker's budget; the model's own.")] = None,
+    threshold: Annotated[
+        float | None, Option(help="Scores above this are flags; the model's own.")
+    ] = None,
     attack: Annotated[list[str] | None, Option(help=ATTACKS)] = None,
     json_path: JsonPath = None,
     report: Annotated[Path | None, Option(help="Write a page for people, as HTML.")] = None,
@@ -51,14 +57,14 @@ def audit(
     from principals import auditing
     from principals.support import storage
 
-    for path, kind in ((json_path, ".json"), (report, ".html")):
-        if path:
-            storage.check_output(path, kind, [detector, labels, *(data or ())])
+    inputs = [detector, labels, *(data or ()), *(normal or ()), *(anomalous or ())]
+    storage.check_outputs({"audit record": json_path, "audit report": report}, inputs)
     result = auditing.audit(
         detector,
         data or normal,
         anomalous or None,
         eps=budget,
+        threshold=threshold,
         attacks=attack,
         labels=labels,
         steps=steps,
@@ -71,15 +77,7 @@ def audit(
         device=device,
     )
     result.settings["command"] = shlex.join(["principals", *sys.argv[1:]])
-    count = int(result.anomalous.sum())
-    print(f"{len(result.items) - count} normal, {count} anomalous; eps {show_eps(result.eps)}\n")
-    rows = [(name, *map(figure, found.values())) for name, found in result.measures().items()]
-    print_table([("", "clean", "attacked", "certified"), *rows])
-    print()
-    print_table([("attack", "AUROC"), *((name, figure(a)) for name, a in result.named_attacks())])
-    print()
-    for line in result.remarks():
-        print(line)
+    _show(result)
     if json_path:
         storage.write_text(json_path, json.dumps(result.to_json(), indent=2) + "\n")
     if report:
@@ -88,3 +86,28 @@ def audit(
         write_report(result, report)
     if result.failures:
         raise typer.Exit(BAD_INPUT)
+
+
+def _show(result: "Audit") -> None:
+    from principals.auditing.figures import KINDS
+
+    count = int(result.anomalous.sum())
+    threshold = "" if result.threshold is None else f"; threshold {result.threshold:.6g}"
+    print(
+        f"{len(result.items) - count} normal, {count} anomalous; eps {show_eps(result.eps)}", end=""
+    )
+    print(f"{threshold}\n")
+    if summary := result.summary():
+        print_table(
+            (name, f"{t.flagged} of {t.of}", f"{t.share.value:.1%}", f"({t.share.percent()})")
+            if t
+            else (name, "no proof", "-", "-")
+            for name, t in summary.items()
+        )
+        print()
+    for title, table in result.tables().items():
+        rows = [(name, *(row.get(kind, "-") for kind in KINDS)) for name, row in table.items()]
+        print_table([(title, *KINDS), *rows])
+        print()
+    print_table([("attack", "AUROC"), *result.named_attacks()])
+    print("", *result.remarks(), sep="\n")

@@ -39,9 +39,8 @@ def basis(
     from principals.report import figures, leak
     from principals.support import storage
 
-    storage.check_output(path, "basis")
-    for picture in filter(None, (eigenvectors, reconstructions)):
-        storage.check_output(picture, ".png", data)
+    for picture in (eigenvectors, reconstructions):
+        storage.check_outputs({"basis": path, "figure": picture}, data)
     found = leaking.fit_basis(data, dim, size, seed, device)
     found.save(path)
     print(f"wrote {plain(path)}: {len(found.vectors)} components of {found.images} images", end=" ")
@@ -70,9 +69,7 @@ def measure(
     from principals.report import figures, leak
     from principals.support import storage
 
-    for path, kind in ((json_path, ".json"), (plot, ".png")):
-        if path:
-            storage.check_output(path, kind, data)
+    storage.check_outputs({"leak record": json_path, "figure": plot}, data)
     given = data[0] if len(data) == 1 else data
     found = leaking.measure(model, given, basis, limit, perturbations, device)
     series = found.alpha_series()
@@ -130,8 +127,7 @@ def evaluate(
     from principals import leaking
     from principals.support import storage
 
-    if json_path:
-        storage.check_output(json_path, ".json")
+    storage.check_outputs({"leak evaluation": json_path})
     net = leaking.Classifier.load(classifier, device)
     found = leaking.evaluate(net, data, leaking.Basis.load(basis), limit, seed)
     print_table((name, f"{value:.4g}") for name, value in found.items())

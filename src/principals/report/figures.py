@@ -13,6 +13,7 @@ from PIL import Image
 from principals import metrics
 from principals.auditing import Audit
 from principals.support import storage
+from principals.support.outputs import png_mark
 
 COLOURS = {"clean": "#4477aa", "attacked": "#ee6677", "certified": "#228833"}
 NORMAL, ANOMALOUS = "#4477aa", "#ee7733"
@@ -33,7 +34,7 @@ def panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure
 def save(figure: Figure, path: Path) -> None:
     """Write a PNG, atomically."""
     with storage.atomic(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=110)
+        figure.savefig(scratch, format="png", dpi=110, metadata=png_mark("figure"))
 
 
 def draw_lines(plot: Axes, series: Series, x_label: str, y_label: str, marker: str = "") -> None:

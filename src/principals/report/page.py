@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from principals.auditing import Audit
-from principals.auditing.checks import Probe, budget_curves
+from principals.auditing.checks import Probe, budget_curves, curve_steps
+from principals.auditing.figures import KINDS
 from principals.auditing.result import Example
 from principals.leaking.measurement import leak_of_detector
 from principals.nn.scorer import Reconstruction, Scorer
@@ -19,15 +20,15 @@ from principals.report import figures
 from principals.support import pictures, storage
 from principals.support.options import show_eps
 
-CURVE_IMAGES = 100  # of each label
+CURVE_IMAGES, PAIR_CURVE_IMAGES = 100, 4  # of each label; a pair's passes are costly
 THUMBNAIL = 320
 
 
 def write_report(audit: Audit, path: storage.PathLike) -> None:
     """Write the page. This runs further attacks, on a sample, for AUROC against eps."""
-    storage.check_output(path, ".html")
+    storage.check_output(path, "audit report")
     target = audit.target
-    probe = Probe(target, audit.sources, CURVE_IMAGES)
+    probe = Probe(target, audit.sources, PAIR_CURVE_IMAGES if audit.parts else CURVE_IMAGES)
     curves = budget_curves(probe, audit.eps, audit.settings["seed"])
     leak = leak_of_detector(probe)
     environment = jinja2.Environment(
@@ -37,11 +38,13 @@ def write_report(audit: Audit, path: storage.PathLike) -> None:
     )
     page = environment.get_template("page.html").render(
         audit=audit,
+        kinds=KINDS,
         eps=show_eps(audit.eps),
         anomalies=int(audit.anomalous.sum()),
         model=target.model.summary() if target.model else {},
         roc=_uri(figures.roc(audit)),
         curve=_uri(figures.lines(curves, "eps, in grey levels", "AUROC", "o")),
+        curve_steps=curve_steps(target),
         curve_images=len(probe.anomalous),
         histograms=_uri(figures.histograms(audit)),
         leak=leak and _uri(figures.lines(leak.alpha_series(), "components d", "alpha")),

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 from principals.errors import PrincipalsError
-from principals.support.storage import atomic, write_text
+from principals.support.outputs import png_kind, png_mark
+from principals.support.storage import atomic
 
 # From cold to hot. The middle stop is the threshold of a certified model.
 _STOPS = np.array([(8, 8, 40), (40, 70, 160), (225, 225, 225), (245, 140, 30), (190, 10, 20)])
@@ -19,7 +21,9 @@ _STOPS = np.array([(8, 8, 40), (40, 70, 160), (225, 225, 225), (245, 140, 30), (
 
 def to_image(x: Tensor) -> Image.Image:
     """A (C, H, W) tensor in [0, 1], at 8 bits."""
-    pixels = (x.detach().clamp(0, 1) * 255).round().byte().cpu()
+    pixels = torch.stack(
+        [plane.clamp(0, 1).mul_(255).round_().byte() for plane in x.detach()]
+    ).cpu()
     return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
 
 
@@ -34,14 +38,19 @@ def colour(heat: NDArray[np.float32], scale: tuple[float, float]) -> Image.Image
 
 
 class PictureFolder:
-    """Names each PNG after its input, with a hash of the whole path so that none collide."""
+    """Names each PNG after its input, with a hash of the whole path so that none collide.
 
-    def __init__(self, path: Path, inputs: Iterable[Path]) -> None:
+    A file of such a name is an earlier output. It is replaced unless it is marked as another kind.
+    """
+
+    def __init__(self, path: Path, inputs: Iterable[Path], kind: str = "heat map") -> None:
         target = path.resolve()
         if any(folder.resolve() == target for folder in {file.parent for file in inputs}):
             raise PrincipalsError(f"{path} holds inputs; write pictures to a folder of their own")
         path.mkdir(parents=True, exist_ok=True)
-        self.path = path
+        self.path, self.kind, self.mark = path, kind, PngImagePlugin.PngInfo()
+        for key, text in png_mark(kind).items():
+            self.mark.add_text(key, text)
 
     def save(self, image: Image.Image, source: str, *parts: int | str | None) -> Path:
         """Write the picture made from `source`. `parts` tell apart several of one source."""
@@ -51,10 +60,10 @@ class PictureFolder:
         file = self.path / (
             "-".join([stem, hashlib.sha256(whole).hexdigest()[:12], *rest]) + ".png"
         )
+        if file.is_file() and (held := png_kind(file)) not in (None, self.kind):
+            raise PrincipalsError(
+                f"will not overwrite {file}: it is an earlier {held}; choose another folder"
+            )
         with atomic(file, durable=False) as scratch:
-            image.save(scratch, compress_level=1)
+            image.save(scratch, compress_level=1, pnginfo=self.mark)
         return file
-
-    def write_index(self, text: str) -> None:
-        """List what was saved, in `scores.jsonl`."""
-        write_text(self.path / "scores.jsonl", text)

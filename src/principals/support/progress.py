@@ -31,6 +31,7 @@ def track(
     for item in rest:
         yield item
         now, done = time.monotonic(), done + weight(item)
+        del item  # it may be large, and the next one is about to be made
         if not total or done >= total:
             continue
         if interactive and now - start > QUIET_SECONDS:
@@ -43,6 +44,7 @@ def track(
                 for later in rest:
                     yield later
                     bar.advance(line, weight(later))
+                    del later
         elif now - last > LINE_SECONDS:
             left = timedelta(seconds=round((now - start) * (total - done) / done))
             log.info("%s: %.0f%%, %s left", task, 100 * done / total, left)
