@@ -1,5 +1,7 @@
 import csv
+import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,8 +11,9 @@ from dataclasses import replace
 
 import pytest
 
-from principals.bench import EXPERIMENTS, Plan, Scope, runner
-from principals.bench.cells import Cell, Measure
+from principals import PrincipalsError
+from principals.bench import EXPERIMENTS, Plan, Scope, fingerprints, runner
+from principals.bench.cells import DetectorCell, Measure
 from principals.bench.experiments import Entry
 from principals.bench.published import published
 from principals.methods.autoencoder.settings import PRESETS, Preset
@@ -100,9 +103,65 @@ def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(
     assert Plan(["table5"], scope, tmp_path).remaining()
 
 
+@pytest.mark.parametrize(
+    ("file", "edit", "left"),
+    [
+        ("attacks/search.py", "# a comment", "0 to run, 0 to train"),
+        ("attacks/search.py", "CHANGED = 1", "1 to run, 0 to train"),
+        ("methods/certified/guard.py", "CHANGED = 1", "0 to run, 0 to train"),
+        ("methods/autoencoder/pieces.py", "CHANGED = 1", "1 to run, 1 to train"),
+    ],
+)
+def test_a_record_lasts_as_long_as_its_method_and_attacks(
+    file, edit, left, digits, tmp_path, monkeypatch, request
+):
+    plan = Plan(["table5"], replace(TINY, defences=["principals"]), tmp_path)
+    ((cell, measures),) = plan.wanted.items()
+    plan.store.add(runner.Answer(cell, {cell.result_key(m): {} for m in measures}, b"weights", {}))
+    copy = shutil.copytree(fingerprints.ROOT, tmp_path / "code", ignore=lambda *_: ["__pycache__"])
+    (copy / file).write_text(f"{(copy / file).read_text()}{edit}\n")
+    monkeypatch.setattr(fingerprints, "ROOT", copy)
+    fingerprints.fingerprint.cache_clear()
+    request.addfinalizer(fingerprints.fingerprint.cache_clear)
+    assert left in plan.estimate()
+
+
+def test_damaged_weights_are_refused_and_a_record_without_a_checksum_opens(digits, tmp_path):
+    store, cell = runner.Store(tmp_path), DetectorCell("mnist:1")
+    store.add(runner.Answer(cell, {}, b"weights", {}))
+    (weights,), (record,) = tmp_path.glob("*.safetensors"), tmp_path.glob("*.json")
+    weights.write_bytes(b"weig\0\0\0")
+    with pytest.raises(PrincipalsError, match="damaged"):
+        store.weights(cell)
+    record.write_text(json.dumps({"format": 1, "results": {"pgd": {"auroc": 0.5}}}))
+    assert (store.results(cell), store.weights(cell)) == ({"pgd": {"auroc": 0.5}}, b"weig\0\0\0")
+
+
+@pytest.mark.parametrize(("defence", "cause"), [("pgd_at", "pgd-at"), ("soap", "no row of table5")])
+def test_a_defence_that_matches_no_row_writes_nothing(defence, cause, digits, cli, tmp_path):
+    run = cli("bench", "table5", "--data", "mnist", "--defence", defence, "--out", tmp_path / "out")
+    assert (run.status, cause in run.err, (tmp_path / "out").exists()) == (2, True, False)
+
+
+def test_tables_replace_only_tables(digits, tmp_path):
+    plan = Plan(["table5", "figure4", "figure8"], TINY, tmp_path)
+    assert plan.write() == plan.write()
+    for name in ("table5.csv", "figure4.png", "figure8.md"):
+        (tmp_path / name).write_text("mine")
+        for action in (plan.run, plan.write):
+            with pytest.raises(PrincipalsError, match=f"will not overwrite .*{name}"):
+                action()
+        (tmp_path / name).unlink()
+
+
+def test_steps_reach_every_detector(digits, tmp_path):
+    cells = Plan(["table1"], TINY, tmp_path).wanted
+    assert {(cell.method, cell.steps) for cell in cells} == {("ae", 2), ("certified", 2)}
+
+
 def test_published_figures_match_the_classes_that_ran():
     def lookup(name, classes, **settings):
-        cells = (Cell(f"mnist:{normal}", defence="principals") for normal in classes)
+        cells = (DetectorCell(f"mnist:{normal}", defence="principals") for normal in classes)
         return published([Entry(("mnist", ""), "", c, Measure(name, **settings)) for c in cells])
 
     assert lookup("pgd", range(10)) == (0.706, True)

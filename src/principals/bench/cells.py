@@ -4,8 +4,9 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
-from typing import Any
+from typing import Any, ClassVar
 
+from principals.bench.fingerprints import fingerprint
 from principals.leaking import Course
 
 Result = dict[str, Any]
@@ -30,9 +31,44 @@ class Measure:
 
 @dataclass(frozen=True)
 class Cell:
-    """One trained detector or, with a `course`, classifier."""
+    """One model on one data set. Each kind of model has a subclass."""
 
     data: str  # a named set with its normal classes, or a folder
+
+    measured_by: ClassVar[tuple[str, ...]] = ()  # the code behind its measures
+
+    def key(self, context: Mapping[str, Any]) -> str:
+        """A file name that changes with any setting, or with the code and data behind them."""
+        settings = json.dumps([type(self).__name__, asdict(self), context], sort_keys=True)
+        return hashlib.sha256(settings.encode()).hexdigest()[:16]
+
+    def result_key(self, measure: Measure) -> str:
+        """A result's name in the record. It changes with the attacks, and the weights are kept."""
+        return f"{measure} @{fingerprint('attacks', 'metrics', *self.measured_by)}"
+
+
+@dataclass(frozen=True)
+class ClassifierCell(Cell):
+    """A classifier, trained on a `course`."""
+
+    course: Course
+
+    measured_by = ("leaking", "bench.classifiers")
+
+
+@dataclass(frozen=True)
+class HubCell(Cell):
+    """A classifier from the hub, which needs no training."""
+
+    name: str
+
+    measured_by = ("leaking", "bench.classifiers")
+
+
+@dataclass(frozen=True)
+class DetectorCell(Cell):
+    """A trained detector."""
+
     method: str = "ae"
     defence: str = "none"
     preset: str = "quick"
@@ -41,7 +77,8 @@ class Cell:
     adversarial: bool = True
     k_v: int = 1
     k_s: int = 8
-    course: Course | None = None
+
+    measured_by = ("auditing", "bench.detectors")
 
     @property
     def variant(self) -> str:
@@ -51,16 +88,11 @@ class Cell:
         return " ".join(filter(None, parts))
 
     @property
-    def substitute(self) -> "Cell":
+    def substitute(self) -> "DetectorCell":
         """The transfer attack's model: a naturally trained GPND with another seed."""
-        return Cell(self.data, "gpnd", "none", self.preset, self.steps, self.seed + 1)
+        return DetectorCell(self.data, "gpnd", "none", self.preset, self.steps, self.seed + 1)
 
-    def key(self, context: Mapping[str, Any]) -> str:
-        """A file name that changes with any setting, or with the recipe and data behind them."""
-        settings = json.dumps([asdict(self), context], sort_keys=True)
-        return hashlib.sha256(settings.encode()).hexdigest()[:16]
-
-    def natural(self) -> "Cell":
+    def natural(self) -> "DetectorCell":
         """The same without adversarial training, if it had any."""
         return (
             self if self.defence in ("none", "soap", "apae") else replace(self, adversarial=False)

@@ -5,10 +5,11 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from principals import leaking
-from principals.bench.cells import Cell, Measure, Result
+from principals.bench.cells import ClassifierCell, HubCell, Measure, Result
+from principals.bench.fingerprints import fingerprint
+from principals.bench.runs import Run, Weights
 from principals.data import splits
 from principals.leaking import Basis, Classifier, evaluation, learning
 from principals.leaking.labelled import Labelled, class_sources
@@ -17,6 +18,10 @@ from principals.support.runtime import seeded
 
 COMPONENTS = 2048
 PGD_EPS = 8 / 255
+_TRAINED_BY = (
+    *("nn", "attacks.gradient", "attacks.threats", "leaking.basis", "leaking.classifier"),
+    *("leaking.labelled", "leaking.learning", "leaking.networks", "leaking.subspace"),
+)
 _EARLY_COMPONENTS, _EVERY = 20, 10  # curves keep the first components, then block means
 
 
@@ -32,19 +37,14 @@ def training_images(data: str) -> int:
     return sum(map(splits.size, class_sources(data, "train")))
 
 
-def context(cell: Cell) -> dict[str, Any]:
-    """What else decides a cell's result."""
-    recipe = (learning.BATCH, learning.LEARNING_RATE, learning.WEIGHT_DECAY, COMPONENTS)
-    return {"recipe": list(recipe), "training_images": training_images(cell.data)}
+class ClassifierRun(Run[ClassifierCell]):
+    """One of our own classifiers."""
 
-
-class Bench:
-    """One cell's classifier, ready to measure."""
+    module: Classifier
 
     def __init__(
-        self, cell: Cell, device: torch.device, weights: dict[str, Tensor] | None = None
+        self, cell: ClassifierCell, device: torch.device, weights: Weights | None = None
     ) -> None:
-        assert cell.course is not None
         self.cell, self.course, self.device = cell, cell.course, device
         self.basis = basis_of(cell.data, device).to(device)
         if weights is None:
@@ -56,12 +56,17 @@ class Bench:
             self.module.register_buffer("alphas", weights["alphas"])
             self.module.eval().requires_grad_(False).to(device).load_state_dict(weights)
 
+    @staticmethod
+    def context(cell: ClassifierCell) -> dict[str, Any]:
+        recipe = [learning.BATCH, learning.LEARNING_RATE, learning.WEIGHT_DECAY, COMPONENTS]
+        code = fingerprint(*_TRAINED_BY)
+        return {"recipe": recipe, "code": code, "training_images": training_images(cell.data)}
+
     def measure(self, measure: Measure, substitute: object) -> Result:
-        """Take one measure."""
         net, most = self.module, measure.images or IMAGES
         data = Labelled.read(self.cell.data, "test", self.basis.frontend, self.device, most)
         pairs = self.course.tested_on(data, self.basis)
-        with seeded(self.cell.seed, self.device):
+        with seeded(self.course.seed, self.device):
             match measure.name:
                 case "attacks":
                     return evaluation.under_attack(net, pairs)
@@ -95,17 +100,19 @@ def curves(leak: leaking.Leak) -> Result:
     return found
 
 
-class Pretrained:
-    """A classifier from the hub, named by `cell.method`. There is nothing to train."""
+class HubRun(Run[HubCell]):
+    """A classifier from the hub. There is nothing to train."""
 
-    module = torch.nn.Identity()
+    def __init__(self, cell: HubCell, device: torch.device, weights: Weights | None = None) -> None:
+        self.cell, self.device, self.module = cell, device, torch.nn.Identity()
 
-    def __init__(self, cell: Cell, device: torch.device, weights: object = None) -> None:
-        self.cell, self.device = cell, device
+    @staticmethod
+    def context(cell: HubCell) -> dict[str, Any]:
+        return {"recipe": [COMPONENTS], "training_images": training_images(cell.data)}
 
     def measure(self, measure: Measure, substitute: object) -> Result:
         """Alpha and beta of its gradients."""
         cell, basis = self.cell, basis_of(self.cell.data, self.device)
         sources = class_sources(cell.data, "test")
         most = measure.images or IMAGES
-        return curves(leaking.measure(cell.method, sources, basis, most, False, self.device))
+        return curves(leaking.measure(cell.name, sources, basis, most, False, self.device))

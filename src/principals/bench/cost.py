@@ -6,7 +6,7 @@ The unit costs were timed on one core of an AMD EPYC with bfloat16. They serve `
 import math
 from collections.abc import Sequence
 
-from principals.bench.cells import Cell, Measure
+from principals.bench.cells import Cell, ClassifierCell, DetectorCell, Measure
 from principals.bench.work import context
 from principals.methods.autoencoder import DEFENCES, PRESETS
 from principals.methods.autoencoder.method import PAPER_EPOCHS, QUICK_STEPS
@@ -41,13 +41,15 @@ def seconds(cell: Cell, measures: Sequence[Measure], trains: bool) -> float:
     """To take these measures, after any training."""
     images = context(cell)["training_images"]
     tested = sum((m.images or _TEST_IMAGES) * _PASSES.get(m.name, m.steps) for m in measures)
-    if course := cell.course:
+    if isinstance(cell, ClassifierCell):
+        course = cell.course
         seen = course.epochs * images * (1 + course.attack_steps * bool(course.eps))
         return float(_CLASSIFIERS[course.network] * (trains * seen + tested))
-    if "/" in cell.method:
+    if not isinstance(cell, DetectorCell):
         return _PRETRAINED * tested / _PASSES["curves"]
     if cell.method == "certified":
-        return float(_CERTIFIED * (trains * 128 * context(cell)["recipe"]["steps"] + tested / 3))
+        steps = cell.steps or context(cell)["recipe"]["steps"]
+        return float(_CERTIFIED * (trains * 128 * steps + tested / 3))
     recipe = PRESETS[cell.preset]
     paper = PAPER_EPOCHS * math.ceil(images / recipe.batch)
     steps = cell.steps or (paper if cell.preset == "paper" else QUICK_STEPS)

@@ -14,7 +14,9 @@ from principals import methods, metrics
 from principals.attacks import AttackConfig, attack
 from principals.attacks.objectives import distance
 from principals.auditing import audit
-from principals.bench.cells import Cell, Measure, Result
+from principals.bench.cells import DetectorCell, Measure, Result
+from principals.bench.fingerprints import fingerprint
+from principals.bench.runs import Run, Weights
 from principals.data import named, splits
 from principals.data.input_spec import InputSpec
 from principals.data.reader import batches, readable, stills
@@ -32,6 +34,7 @@ from principals.support.runtime import seeded
 
 SIZE = (32, 32)
 CODEBOOKS = {"mnist": 4, "fashion-mnist": 8, "cifar10": 256}  # appendix A4
+_TRAINED_BY = ("methods.base", "nn", "attacks.gradient", "attacks.threats")  # and the method
 
 
 @dataclass(frozen=True)
@@ -75,17 +78,7 @@ def _images(data: str) -> int:
     return splits.size(_known(data).train())
 
 
-def context(cell: Cell) -> dict[str, Any]:
-    """What else decides a cell's result."""
-    if cell.method == "certified":
-        whole = certified.RECIPES["whole"]
-        recipe = {"steps": whole.default_steps, "learning_rate": whole.learning_rate}
-    else:
-        recipe = asdict(PRESETS[cell.preset]) | {"steps": autoencoding.QUICK_STEPS}
-    return {"recipe": recipe, "training_images": _images(cell.data)}
-
-
-def _method(cell: Cell, task: Task) -> Method:
+def _method(cell: DetectorCell, task: Task) -> Method:
     family = methods.METHODS[cell.method]
     settings = asdict(cell) | {"codebook": CODEBOOKS.get(_known(cell.data).name)}
     options = {name: settings[name] for name in family.options if settings.get(name) is not None}
@@ -94,11 +87,13 @@ def _method(cell: Cell, task: Task) -> Method:
     return family.plan(Request(cell.method, kind, task.train.shape[1], SIZE, SIZE), **options)
 
 
-class Bench:
-    """One cell's scorer, ready to measure."""
+class DetectorRun(Run[DetectorCell]):
+    """One cell's scorer."""
+
+    module: Scorer
 
     def __init__(
-        self, cell: Cell, device: torch.device, weights: dict[str, Tensor] | None = None
+        self, cell: DetectorCell, device: torch.device, weights: Weights | None = None
     ) -> None:
         self.cell, self.task = cell, _task(cell.data, device)
         spec = _method(cell, self.task)
@@ -108,8 +103,19 @@ class Bench:
             self.module = spec.build().eval().requires_grad_(False).to(device)
             self.module.load_state_dict(weights)
 
-    def measure(self, measure: Measure, substitute: Scorer | None) -> Result:
-        """Take one measure."""
+    @staticmethod
+    def context(cell: DetectorCell) -> dict[str, Any]:
+        family = methods.METHODS[cell.method]
+        if issubclass(family, certified.Certified):
+            whole = certified.RECIPES["whole"]
+            recipe = {"steps": whole.default_steps, "learning_rate": whole.learning_rate}
+        else:
+            recipe = asdict(PRESETS[cell.preset]) | {"steps": autoencoding.QUICK_STEPS}
+        package = ".".join(family.__module__.split(".")[1:3])  # such as methods.certified
+        code = fingerprint(package, *_TRAINED_BY)
+        return {"recipe": recipe, "code": code, "training_images": _images(cell.data)}
+
+    def measure(self, measure: Measure, substitute: torch.nn.Module | None) -> Result:
         x, anomalous, scorer = self.task.test, self.task.anomalous, self.module
         name, _, extra = measure.name.partition("+")
         if extra == "stored" and self.task.stored is not None:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from principals.bench.cells import Cell, Measure
+from principals.bench.cells import Cell, ClassifierCell, DetectorCell, HubCell, Measure
 from principals.bench.classifiers import summary_dims
 from principals.data import named
 from principals.data.classes import CLASS_SETS
@@ -19,6 +19,8 @@ DETECTORS = ("ae", "vae", "aae", "alocc", "gpnd", "arae", "puzzle-ae")
 ATTACKS = ("clean", "fgsm", "pgd", "mi-fgsm", "multadv", "framing", "transfer")
 ALL_SETS = (*CLASS_SETS, "mvtec", "shanghaitech")
 PRETRAINED = ("microsoft/resnet-50", "google/vit-base-patch16-224")
+# What `Scope.defences` may name.
+ROW_NAMES = (*DEFENCES, "vector-pca", "vector-pca-fd", "certified", "SCE", "SCE-AT", *PRETRAINED)
 COURSES = {
     "quick": Course("small", epochs=10, attack_steps=2),
     "paper": Course("resnet18", epochs=200, attack_steps=10),
@@ -45,7 +47,7 @@ class Scope:
     data: Sequence[str] = ()
     classes: Sequence[str] = ()
     defences: Sequence[str] = ()  # `certified` counts as one
-    steps: int | None = None  # of each auto-encoder
+    steps: int | None = None  # of each detector
     epochs: int | None = None  # of each classifier
     images: int = 200  # test images for the costly measures
     seed: int = 0
@@ -65,20 +67,27 @@ class Scope:
 
     def cells(
         self, usual: Sequence[str], defences: Sequence[str], method: str = "ae"
-    ) -> Iterator[tuple[str, Cell]]:
+    ) -> Iterator[tuple[str, DetectorCell]]:
         """Each set's name, with a cell for each of its classes and each defence."""
         chosen = [name for name in defences if not self.defences or name in self.defences]
         for data, defence in product(self.sets(usual), chosen):
             for task in self.tasks(data):
                 if defence == "certified":
-                    yield data, Cell(task, "certified", seed=self.seed)
+                    yield data, DetectorCell(task, "certified", steps=self.steps, seed=self.seed)
                 else:
-                    yield data, Cell(task, method, defence, self.preset, self.steps, self.seed)
+                    yield (
+                        data,
+                        DetectorCell(task, method, defence, self.preset, self.steps, self.seed),
+                    )
 
     def affordable(self, entry: Entry) -> Entry:
         """SOAP makes twenty passes for each score, so the quick preset attacks it on a sample."""
         cell, measure = entry.cell, entry.measure
-        if cell.defence == "soap" and cell.preset == "quick" and measure.name in ATTACKS[1:]:
+        is_soap = isinstance(cell, DetectorCell) and (cell.defence, cell.preset) == (
+            "soap",
+            "quick",
+        )
+        if is_soap and measure.name in ATTACKS[1:]:
             return replace(entry, measure=replace(measure, images=self.images))
         return entry
 
@@ -88,10 +97,10 @@ class Scope:
         course = replace(
             usual, dim=summary_dims(data)[0], epochs=self.epochs or usual.epochs, seed=self.seed
         )
-        return Cell(data, "classifier", course=replace(course, **settings))
+        return ClassifierCell(data, replace(course, **settings))
 
 
-def _label(cell: Cell) -> str:
+def _label(cell: DetectorCell) -> str:
     return "certified detector" if cell.method == "certified" else cell.variant
 
 
@@ -144,9 +153,9 @@ def table5(scope: Scope) -> Iterator[Entry]:
 def table6(scope: Scope) -> Iterator[Entry]:
     yield from _grid(scope, ["mnist"], ("pgd-at", "vector-pca"), _named("clean", "pgd"))
     for k_v, k_s in ((1, 8), (4, 8), (16, 8), (64, 8), (1, 1), (1, 4), (1, 12)):
-        for entry in _grid(scope, ["mnist"], ["principals"], _named("clean", "pgd")):
-            cell = replace(entry.cell, k_v=k_v, k_s=k_s)
-            yield replace(entry, row=(entry.row[0], cell.variant), cell=cell)
+        for (data, usual), measure in product(scope.cells(["mnist"], ["principals"]), (CLEAN, PGD)):
+            cell = replace(usual, k_v=k_v, k_s=k_s)
+            yield Entry((data, cell.variant), measure.name, cell, measure)
 
 
 def table7(scope: Scope) -> Iterator[Entry]:
@@ -312,7 +321,7 @@ def leak_figure6(scope: Scope) -> Iterator[Entry]:
 def leak_figure9(scope: Scope) -> Iterator[Entry]:
     for data in scope.sets(["cifar10"]):
         rows = {"SCE": scope.classifier(data), "SCE-AT": scope.classifier(data, eps=8 / 255)}
-        rows |= {name: Cell(data, name) for name in PRETRAINED}
+        rows |= {name: HubCell(data, name) for name in PRETRAINED}
         for name, cell in rows.items():
             if not scope.defences or name in scope.defences:
                 yield from _curves(scope, data, name, cell, "beta gradients")
@@ -326,6 +335,11 @@ class Experiment:
     entries: Callable[[Scope], Iterator[Entry]]
     shown_as: str = "table"
     axis: str = ""  # of a sweep
+
+    @property
+    def has_cells(self) -> bool:
+        """Two figures show only the data."""
+        return self.entries is not _nothing
 
 
 def _nothing(scope: Scope) -> Iterator[Entry]:

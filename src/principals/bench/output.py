@@ -16,10 +16,22 @@ from principals.bench.published import Published, published
 from principals.bench.store import Store
 from principals.report import figures
 from principals.support import storage
+from principals.support.outputs import TABLE_COLUMNS
 from principals.support.text import cell_text
 
 Place = tuple[tuple[str, ...], str]  # a row and a column
 _PICTURE_ONLY = ("curves", "pictures", "eigenvectors", "reconstructions")
+
+
+def check(name: str, out: Path) -> None:
+    """Refuse a folder where an experiment's files would replace someone else's."""
+    shown_as = EXPERIMENTS[name].shown_as
+    files = {
+        "bench page": out / f"{name}.md",
+        "bench table": None if shown_as in _PICTURE_ONLY else out / f"{name}.csv",
+        "bench figure": None if shown_as == "table" else out / f"{name}.png",
+    }
+    storage.check_outputs(files)
 
 
 def write(name: str, entries: Sequence[Entry], scope: Scope, store: Store, out: Path) -> Path:
@@ -31,7 +43,9 @@ def write(name: str, entries: Sequence[Entry], scope: Scope, store: Store, out: 
     results: dict[Entry, Result] = {
         entry: found
         for entry in entries
-        if (found := record(entry.cell).get("results", {}).get(str(entry.measure)))
+        if (
+            found := record(entry.cell).get("results", {}).get(entry.cell.result_key(entry.measure))
+        )
     }
     parts, means = [f"# {name}: {experiment.title}"], dict[Place, float]()
     if experiment.shown_as not in _PICTURE_ONLY:
@@ -88,7 +102,7 @@ def _markdown(places: list[Place], ours: dict[Place, float], theirs: dict[Place,
 
 def _csv(places: list[Place], ours: dict[Place, float], theirs: dict[Place, Published]) -> str:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(["data", "row", "column", "measured", "published", "same_classes"])
+    writer.writerow(TABLE_COLUMNS)
     for place in places:
         (data, row), paper = place[0], theirs.get(place)
         measured = f"{ours[place]:.5g}" if place in ours else "not run"

@@ -7,7 +7,7 @@ from importlib.resources import files
 from statistics import fmean
 from typing import NamedTuple
 
-from principals.bench.cells import Measure
+from principals.bench.cells import ClassifierCell, DetectorCell, Measure
 from principals.bench.experiments import Entry
 
 
@@ -36,10 +36,12 @@ def published(entries: Sequence[Entry]) -> Published | None:
     """The published counterpart of the mean of these entries."""
     first = entries[0]
     cell, measure, data = first.cell, first.measure, first.cell.data.partition(":")[0]
-    if cell.course:
+    if isinstance(cell, ClassifierCell):
         variant = first.column if measure.name == "attacks" else first.row[1]
         values = _rows().get((data, "classifier", variant, first.field))
         return Published(values["mean"], True) if values else None
+    if not isinstance(cell, DetectorCell):
+        return None
     if measure != Measure(measure.name, images=measure.images):  # not the paper's setting
         return None
     name = f"{measure.name} fpr95" if first.field == "fpr95" else measure.name

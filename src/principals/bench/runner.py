@@ -4,23 +4,23 @@ import itertools
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
 from principals.bench import cost, output
-from principals.bench.cells import Cell, Measure
-from principals.bench.experiments import EXPERIMENTS, Scope
+from principals.bench.cells import Cell, DetectorCell, Measure
+from principals.bench.experiments import EXPERIMENTS, ROW_NAMES, Scope
 from principals.bench.store import Store
-from principals.bench.work import Answer, Job, context, work
+from principals.bench.work import Answer, Assignment, context, work
 from principals.errors import PrincipalsError, one_of, require
 from principals.methods.autoencoder import PRESETS
-from principals.support.progress import track
+from principals.support.progress import log, track
 from principals.support.storage import PathLike
 
-Executor = Callable[[Iterable[Job]], Iterator[Answer]]
+Executor = Callable[[Iterable[Assignment]], Iterator[Answer]]
 
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -32,24 +32,44 @@ class Plan:
         one_of("preset", scope.preset, PRESETS)
         for name in names:
             one_of("experiment", name, EXPERIMENTS)
+        for defence in scope.defences:
+            one_of("defence", defence, ROW_NAMES)
         self.scope, self.out = scope, Path(out)
         self.store = Store(self.out / "cells")
         self.entries = {
             name: [*map(scope.affordable, EXPERIMENTS[name].entries(scope))] for name in names
         }
+        self._drop_empty()
         self.wanted = defaultdict[Cell, dict[Measure, None]](dict)
         for entry in itertools.chain(*self.entries.values()):
             self.wanted[entry.cell][entry.measure] = None
+
+    def _drop_empty(self) -> None:
+        """Write no table for an experiment that has none of the defences asked for."""
+        empty = [n for n, rows in self.entries.items() if not rows and EXPERIMENTS[n].has_cells]
+        reason = f"no row of {' or '.join(empty)} is for {' or '.join(self.scope.defences)}"
+        if empty and len(empty) == len(self.entries):
+            raise PrincipalsError(reason)
+        if empty:
+            log.warning("%s", reason)
+        for name in empty:
+            del self.entries[name]
+
+    def _check_outputs(self) -> None:
+        for name in self.entries if self.out.is_dir() else ():
+            output.check(name, self.out)
 
     def remaining(self) -> dict[Cell, tuple[Measure, ...]]:
         """The measures still to take of each cell. Substitutes come first, with none."""
         left = {}
         for cell, measures in self.wanted.items():
             done = self.store.results(cell)
-            if missing := tuple(measure for measure in measures if str(measure) not in done):
+            if missing := tuple(
+                measure for measure in measures if cell.result_key(measure) not in done
+            ):
                 # Without its weights a cell is trained anew, and old results would not be its own.
                 left[cell] = missing if self.store.has_weights(cell) else tuple(measures)
-        needed = (cell.substitute for cell, measures in left.items() if _transfers(measures))
+        needed = _substitutes(left)
         return {cell: () for cell in needed if not self.store.has_weights(cell)} | left
 
     def estimate(self) -> str:
@@ -72,8 +92,9 @@ class Plan:
         threads: int = 1,
     ) -> None:
         """Finish every cell, saving each as it ends. `threads` is for each cell."""
+        self._check_outputs()
         left = self.remaining()
-        substitutes = {cell.substitute for cell, measures in left.items() if _transfers(measures)}
+        substitutes = _substitutes(left)
         if not left:
             return
         with _executor(workers, scheduler) as execute:
@@ -87,20 +108,28 @@ class Plan:
 
     def write(self) -> list[Path]:
         """Write each experiment's Markdown, CSV and figure, from whatever cells have finished."""
+        self._check_outputs()
         self.out.mkdir(parents=True, exist_ok=True)
         return [
             output.write(name, entries, self.scope, self.store, self.out)
             for name, entries in self.entries.items()
         ]
 
-    def _job(self, cell: Cell, measures: tuple[Measure, ...], device: str, threads: int) -> Job:
-        substitute = self.store.weights(cell.substitute) if _transfers(measures) else None
-        weights = self.store.weights(cell)
-        return Job(cell, context(cell), measures, weights, substitute, device, threads)
+    def _job(
+        self, cell: Cell, measures: tuple[Measure, ...], device: str, threads: int
+    ) -> Assignment:
+        substitute = next(map(self.store.weights, _substitutes({cell: measures})), None)
+        weights, keyed = self.store.weights(cell), {cell.result_key(m): m for m in measures}
+        return Assignment(cell, context(cell), keyed, weights, substitute, device, threads)
 
 
-def _transfers(measures: Iterable[Measure]) -> bool:
-    return any(measure.name == "transfer" for measure in measures)
+def _substitutes(measures: Mapping[Cell, Iterable[Measure]]) -> list[Cell]:
+    """The models that the transfer attacks among these measures need."""
+    return [
+        cell.substitute
+        for cell, wanted in measures.items()
+        if isinstance(cell, DetectorCell) and any(m.name == "transfer" for m in wanted)
+    ]
 
 
 @contextmanager
@@ -120,10 +149,10 @@ def _executor(workers: int, scheduler: str | None) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         raise PrincipalsError(f"cannot reach a Dask scheduler: {error}") from None
 
-    def execute(jobs: Iterable[Job]) -> Iterator[Answer]:
+    def execute(jobs: Iterable[Assignment]) -> Iterator[Answer]:
         waiting, running = iter(jobs), dask.as_completed()
         while True:
-            # Jobs carry weights, so only a few more are sent than there are workers.
+            # Assignments carry weights, so only a few more are sent than there are workers.
             room = 2 * max(1, len(client.nthreads())) - running.count()
             for job in itertools.islice(waiting, max(0, room)):
                 running.add(client.submit(_work_alone, job, pure=False))
@@ -145,7 +174,7 @@ def _see_only(gpu: str) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = gpu
 
 
-def _work_alone(job: Job) -> Answer:
+def _work_alone(job: Assignment) -> Answer:
     """One job at a time, since seeds are shared within a process."""
     with _ONE_AT_A_TIME:
         return work(job)

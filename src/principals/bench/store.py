@@ -1,6 +1,7 @@
 """Finished cells on disk: a JSON record, and beside it the weights."""
 
 import json
+import zlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ class Store:
         return record
 
     def results(self, cell: Cell) -> dict[str, Result]:
-        """By measure."""
+        """By `Cell.result_key`."""
         return dict(self.record(cell).get("results", {}))
 
     def has_weights(self, cell: Cell) -> bool:
@@ -43,7 +44,13 @@ class Store:
 
     def weights(self, cell: Cell) -> bytes | None:
         """As safetensors."""
-        return self._path(cell, ".safetensors").read_bytes() if self.has_weights(cell) else None
+        if not self.has_weights(cell):
+            return None
+        weights = (path := self._path(cell, ".safetensors")).read_bytes()
+        found = zlib.crc32(weights)
+        if self.record(cell).get("weights_crc32", found) != found:
+            raise PrincipalsError(f"{path} is damaged; delete it, and the cell is trained again")
+        return weights
 
     def add(self, answer: Answer) -> None:
         """Write the weights, then the record, each atomically."""
@@ -53,5 +60,6 @@ class Store:
             with storage.atomic(self._path(cell, ".safetensors")) as scratch:
                 scratch.write_bytes(answer.weights)
             record = {"format": FORMAT, "cell": asdict(cell), **context(cell), **answer.training}
+            record["weights_crc32"] = zlib.crc32(answer.weights)
         record["results"] = record.get("results", {}) | answer.results
         storage.write_text(self._path(cell, ".json"), json.dumps(record) + "\n")

@@ -21,7 +21,7 @@ def bench(
     data: Annotated[list[str] | None, Option(help="Use this set, not the paper's.")] = None,
     classes: Annotated[str, Option(help="Normal classes to try, such as 1,4; all ten.")] = "",
     defence: Annotated[list[str] | None, Option(help="Run only these rows.")] = None,
-    steps: Annotated[int | None, Option(min=1, help="Of each auto-encoder.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="Of each detector.")] = None,
     epochs: Annotated[int | None, Option(min=1, help="Of each classifier.")] = None,
     images: Annotated[int, Option(min=2, help="Test images for the costly measures.")] = 200,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count and estimate.")] = False,
