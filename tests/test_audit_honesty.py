@@ -16,6 +16,7 @@ from principals import PrincipalsError
 from principals.auditing import canvas, uncertainty
 from principals.data.classes import read_classes
 from principals.methods.certified.scorer import CertifiedScorer
+from principals.report import write_report
 
 X = 0.2 + 0.6 * torch.rand(8, 1, 8, 8, generator=torch.Generator().manual_seed(1))
 FGSM = {"attacks": ["fgsm"]}
@@ -186,3 +187,5 @@ def test_a_large_photo_is_attacked_about_as_hard_through_a_copy(monkeypatch, tmp
     ]
     assert model.score(saved) == pytest.approx(copied.scores["attacked"], abs=1e-4)
     assert np.abs(np.asarray(Image.open(saved[0]), int) - good[0]).max() == 4
+    write_report(copied, tmp_path / "page.html")
+    assert "on small copies" in (tmp_path / "page.html").read_text()
