@@ -128,8 +128,9 @@ def test_fit_names_an_unreadable_file_and_carries_on(cli, tmp_path):
 def rewritten(source, target, change):
     with safe_open(source, "pt") as file:
         meta, tensors = json.loads(file.metadata()["principals"]), load_file(source)
+    del meta["checksum"]
     change(meta, tensors)
-    save_file(tensors, target, {"principals": json.dumps(meta)})
+    storage.write_container(target, meta.pop("kind"), meta.pop("format"), meta, tensors)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from principals.nn.frontend import resize
 from principals.nn.scorer import BoundedScorer, Scorer
 from principals.selfcheck import SelfCheck
 from principals.support import storage
-from principals.support.options import parse_eps, parse_rate, show_eps
+from principals.support.options import parse_eps, parse_rate
 from principals.support.progress import log, track
 from principals.support.runtime import Device, device_of, pick_device
 from principals.thresholding import Calibration, Evidence
@@ -130,7 +130,8 @@ class Model:
 
     def sources(self, data: Data, fps: float | None = None, split: str = "test") -> list[Source]:
         """`data` as this model reads it."""
-        return find(data, split, replace(self.input_spec, fps=fps or self.input_spec.fps).fps)
+        rate = replace(self.input_spec, fps=fps or self.input_spec.fps).fps
+        return find(data, split, rate, video_fps=fps, channels=self.spec.channels)
 
     def verdicts(
         self, data: Data, heat: bool = False, fps: float | None = None
@@ -208,6 +209,7 @@ class Model:
             scale=1 if device.type == "cpu" else 16,
             most=self.spec.batch,
             marks=marks,
+            shrink=lambda plane: resize(plane, self.spec.size),
         )
         for batch in track(found, "scoring", count(sources), length):
             for item in () if isinstance(batch, Failure) else batch.items:
@@ -237,17 +239,13 @@ class Model:
             "kind": spec.kind,
             "working size": "{}x{}, {}".format(*spec.size, "grey" if spec.channels == 1 else "RGB"),
             **spec.summary(),
-            "eps": show_eps(self.eps),
+            **input_spec.summary(self.eps),
             "calibration": str(self.calibration),
             "self-check": str(self.self_check or "not run"),
-            "bit depth": str(input_spec.bit_depth),
             "trained on": f"{origin.images} pictures{outliers}",
             "recipe": f"tolerance {origin.tolerance:g}, seed {origin.seed}, "
             f"principals {origin.version}",
         }
-        if input_spec.fps:
-            lags = ", ".join(f"{lag:.3g}" for lag in input_spec.lags)
-            rows["video"] = f"{input_spec.fps:g} frames a second; a window looks back {lags} s"
         if (keep := self.scorer.frontend.keep) is not None:
             rows["ignored"] = f"{1 - keep.mean():.0%} of the picture"
         return rows

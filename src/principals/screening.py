@@ -11,7 +11,7 @@ _SIDE = 16  # of a thumbnail
 _BLOCK = 8192  # pictures are compared within runs of this many, which bounds the time
 _LONGEST_BURST, _FEWEST_PARTS = 32, 6
 # Shots of one burst differ by less than this share of what nearby parts do, and of their contrast.
-_BURST_SHARE, _BURST_CONTRAST = 0.25, 0.1
+_BURST_SHARE, _BURST_CONTRAST = 0.25, 0.04
 
 FEWEST_TO_SCREEN = 8
 FAR = 4.0  # times the distance from the median score to the 80th percentile: 3.4 Gaussian sigmas

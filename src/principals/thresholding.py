@@ -9,6 +9,7 @@ from torch import Tensor
 
 from principals.errors import PrincipalsError
 
+GOOD_SUSPECTS = 0.01  # about this share of good pictures can look defective by chance
 SECOND_PART_SHARE = 0.25  # of a pair's false alarms, for its certified part
 # That part's threshold rises by this many logits over the number of its scores. With few scores the
 # rank rule promises little, and this keeps it from raising the false alarms that it is allowed.
@@ -104,7 +105,9 @@ def conformal(evidence: Evidence, rate: float) -> tuple[list[float], Calibration
         if not (n := len(scores)):
             raise PrincipalsError("no good pictures are left to set a threshold on")
         allowed = SECOND_PART_SHARE * rate if part else rate - mean
-        k = min(n, max(1, math.floor(allowed * (n + 1) + 1e-9)))
+        # A few suspects are likely to be good, so they use up some of the allowed false alarms.
+        spent = 0 if part else min(evidence.suspects, round(GOOD_SUSPECTS * n))
+        k = min(n, max(1, math.floor(allowed * (n + 1) + 1e-9) - spent))
         level = float(scores.sort().values[n - k]) + (SECOND_PART_CAUTION / n if part else 0)
         thresholds[part] = level if floor is None else max(level, floor)
         if not part:

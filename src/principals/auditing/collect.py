@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from principals import metrics
 from principals.auditing.result import Example
 from principals.auditing.worst_case import WHOLE, WorstCase
-from principals.data.pixels import read_image, to_unit
+from principals.data.masks import read_mask
 from principals.data.reader import Batch
 from principals.data.sources import ImageFiles, Source
 from principals.errors import PrincipalsError
@@ -69,8 +69,8 @@ class PixelScores:
         for item, heat in zip(batch.items, scorer.heatmap(case.canvas.pixels).cpu(), strict=True):
             defect = torch.zeros_like(heat)
             if item.anomalous and isinstance(item.source, ImageFiles):
-                mask = to_unit(read_image(item.source.masks[item.position]))[None, :1]
-                defect = resize((mask > mask.max() / 2).float(), (heat.shape[0], heat.shape[1]))
+                mask = read_mask(item.source.masks[item.position])[None, None]
+                defect = resize(mask.float(), (heat.shape[0], heat.shape[1]))
             rows = self.rng.permutation(heat.numel())[: self.each]
             self.heat.append(heat.flatten().numpy()[rows])
             self.defects.append(defect.flatten().numpy()[rows] > 0.5)

@@ -82,7 +82,8 @@ def audit(
     ):
         raise PrincipalsError("steps, restarts, queries, draws and limit must be 1 or more")
     names = _with_one_within_eps([attacks] if isinstance(attacks, str) else attacks or [])
-    given = sides.labelled(normal, anomalous, labels, target.input_spec.fps)
+    channels = target.model.spec.channels if target.model else None
+    given = sides.labelled(normal, anomalous, labels, target.input_spec.fps, channels)
     sources, failures = splits.countable(given)
     for failure in failures:
         log.warning("cannot read %s", failure)

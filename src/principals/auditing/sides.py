@@ -15,14 +15,14 @@ from principals.support.storage import PathLike
 
 
 def labelled(
-    normal: Data, anomalous: Data, labels: PathLike | None, fps: float | None
+    normal: Data, anomalous: Data, labels: PathLike | None, fps: float | None, channels: int | None
 ) -> list[Source]:
     """Two sides, videos with a label file, or a named set alone."""
     if anomalous is not None:
         if labels is not None:
             raise PrincipalsError("give either a label file or anomalous data, not both")
         _check_classes_differ(normal, anomalous)
-        return [*_side(normal, False, fps), *_side(anomalous, True, fps)]
+        return [*_side(normal, False, fps, channels), *_side(anomalous, True, fps, channels)]
     if labels is not None:
         return label_clips(find(normal, fps=fps or DEFAULT_FPS), Path(labels))
     sources = find(normal, fps=fps)
@@ -33,7 +33,7 @@ def labelled(
     return sources
 
 
-def _side(data: Data, anomalous: bool, fps: float | None) -> Iterator[Source]:
+def _side(data: Data, anomalous: bool, fps: float | None, channels: int | None) -> Iterator[Source]:
     """A named set gives only the pictures that belong on this side."""
     sources: list[Source] = []
     if known := named.parse(data):
@@ -42,9 +42,9 @@ def _side(data: Data, anomalous: bool, fps: float | None) -> Iterator[Source]:
         test = known.test()
         sources = splits.take(test, np.flatnonzero(splits.labels(test) == wanted))
     elif any(_named_sets(data)):
-        sources = [source for part in data for source in _side(part, anomalous, fps)]
+        sources = [source for part in data for source in _side(part, anomalous, fps, channels)]
     else:
-        sources = find(data, fps=fps)
+        sources = find(data, fps=fps, channels=channels)
     return (replace(source, anomalous=anomalous) for source in sources)
 
 

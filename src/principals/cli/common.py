@@ -21,7 +21,9 @@ Data = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or any other torch device.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result on one machine.")]
-Fps = Annotated[float | None, typer.Option(help="The rate of folders of frames.")]
+Fps = Annotated[
+    float | None, typer.Option(help="Frames a second; overrides a video file's own rate.")
+]
 KeepSuspects = Annotated[
     bool, typer.Option("--keep-suspects", help="Take pictures that look defective as good.")
 ]

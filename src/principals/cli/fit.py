@@ -113,7 +113,7 @@ def demo(
     from principals.support import storage
 
     if picture:
-        storage.check_output(picture, ".png")
+        storage.check_output(picture, "figure")
     audits = demo.run(seed, device)
     print(f"AUROC: digit {demo.DIGIT} is normal, and an attacker may change pixels by", end=" ")
     print(f"{show_eps(demo.EPS)}\n")

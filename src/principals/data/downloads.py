@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tarfile
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,9 +33,22 @@ def fetch_archive(folder: Path, url: str, checksum: str) -> None:
         return
     archive = _download(url, checksum, folder.parent, url.rpartition("/")[2])
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        shutil.unpack_archive(archive, scratch, filter="data")
+        _unpack(archive, Path(scratch))
         (Path(scratch) / folder.name).rename(folder)
     archive.unlink()
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    """Only plain files, and only into `folder`. Python before 3.11.4 has no filter for that."""
+    with tarfile.open(archive) as members:
+        for member in members:
+            target = (folder / member.name).resolve()
+            if not target.is_relative_to(folder.resolve()):
+                raise PrincipalsError(f"{archive} holds a path that leads outside it")
+            if member.isfile() and (content := members.extractfile(member)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file)
 
 
 def _download(url: str, checksum: str, folder: Path, name: str) -> Path:

@@ -1,8 +1,6 @@
 """Before any training: which method, at what size, and on which pictures."""
 
 import math
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +11,9 @@ from principals import methods, screening
 from principals.data import splits
 from principals.data.discovery import Data, find
 from principals.data.input_spec import InputSpec
-from principals.data.pixels import from_array, read_image, to_unit
+from principals.data.masks import read_mask
 from principals.data.sources import DEFAULT_FPS, Source
-from principals.data.survey import Survey, bit_depth, looks_like_frames
+from principals.data.survey import Survey, looks_like_frames
 from principals.errors import PrincipalsError, one_of
 from principals.fitting.sample import Sample
 from principals.methods import Method, Request
@@ -75,14 +73,6 @@ def frame_rate(sources: list[Source], kind: str, fps: float | None) -> float | N
     return fps
 
 
-def with_depth(input_spec: InputSpec, sources: list[Source], given: int | None) -> InputSpec:
-    depth = given or bit_depth(sources)
-    log.info(
-        "16-bit files: taking %d as white (%d bits); --bit-depth overrides", 2**depth - 1, depth
-    )
-    return replace(input_spec, bit_depth=depth)
-
-
 def split(
     sources: list[Source], spec: Method, fps: float | None, rate: float, seed: int
 ) -> tuple[list[Source], list[Source]]:
@@ -98,7 +88,8 @@ def hold_out(likeness: screening.Likeness, others: int, rate: float, seed: int) 
     leaders = likeness.groups.unique()
     if len(leaders) < len(likeness.groups):
         log.info(
-            "%d pictures are near-identical shots of %d parts", len(likeness.groups), len(leaders)
+            "%d pictures are nearly identical to another, and count with it as one",
+            len(likeness.groups) - len(leaders),
         )
         others = 0  # most of those will be shots of the same parts
     count = splits.to_hold_out(len(leaders) + others, rate) - others
@@ -110,15 +101,13 @@ def hold_out(likeness: screening.Likeness, others: int, rate: float, seed: int) 
 def kept_pixels(ignore: Data, seen: Survey, spec: Method) -> Tensor:
     """One where a working pixel owes nothing to the mask's white part."""
     try:
-        is_path = isinstance(ignore, str | Path)
-        pixels = read_image(Path(ignore)) if is_path else from_array(np.asarray(ignore))
+        mask = read_mask(ignore)
     except PrincipalsError as error:
         raise PrincipalsError(f"the ignore mask: {error}") from None
-    mask = to_unit(pixels).amax(0)
     (height, width), (rows, columns) = seen.size, mask.shape
     if abs(math.log(height * columns / (width * rows))) > 0.05:
         raise PrincipalsError(f"the mask is {columns}x{rows}, but the images are {width}x{height}")
-    keep = resize((mask > mask.max() / 2).float()[None, None], spec.size) == 0
+    keep = resize(mask.float()[None, None], spec.size) == 0
     if not keep.any():
         raise PrincipalsError("the mask leaves nothing: its white part is what gets ignored")
     log.info(
@@ -129,6 +118,6 @@ def kept_pixels(ignore: Data, seen: Survey, spec: Method) -> Tensor:
 
 def read_outliers(data: Data, spec: Method, input_spec: InputSpec, frontend: Frontend) -> Sample:
     """Known-bad pictures, as many as there is room for."""
-    sources = find(data, "train")
+    sources = find(data, "train", channels=spec.channels)
     chosen = splits.evenly(splits.size(sources), max(16, spec.room // 2))
     return Sample.read(splits.take(sources, chosen), input_spec, frontend)

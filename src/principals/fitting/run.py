@@ -14,7 +14,7 @@ from principals.data.discovery import Data, find
 from principals.data.input_spec import InputSpec
 from principals.data.reader import Batch
 from principals.data.sources import Source
-from principals.data.survey import survey
+from principals.data.survey import learn_input, survey
 from principals.errors import PrincipalsError
 from principals.fitting import preparing
 from principals.fitting.sample import Sample
@@ -61,18 +61,18 @@ def fit(
     if not 0 <= tolerance <= MAX_TOLERANCE:
         raise PrincipalsError(f"the tolerance must lie between 0 and {MAX_TOLERANCE}; 1 is usual")
     with torch.inference_mode(False), seeded(seed, where):  # training needs gradients
-        sources, skipped = splits.countable(find(data, "train"))
+        sources, skipped = splits.countable(find(data, "train", video_fps=fps))
         seen = survey(sources)
         spec = preparing.plan(sources, seen, method, kind, size, fps, ignore is not None, options)
         if outliers is not None and not spec.learns_from_outliers:
             raise PrincipalsError(f"--method {spec.method} does not learn from outliers")
         frontend = spec.build().frontend  # which checks its limits before any data is read
         input_spec = spec.input_spec(preparing.frame_rate(sources, spec.kind, fps))
-        input_spec = replace(input_spec, bit_depth=bit_depth or 8)
         sources = [replace(source, fps=source.fps or input_spec.fps) for source in sources]
+        input_spec = learn_input(input_spec, sources, spec.channels, spec.size, eps, bit_depth)
+        for name, row in (spec.summary() | input_spec.summary(eps)).items():
+            log.info("%s: %s", name, row)
         in_memory, others = preparing.split(sources, spec, input_spec.fps, rate, seed)
-        if seen.deep:
-            input_spec = preparing.with_depth(input_spec, [*in_memory, *others], bit_depth)
         keep = None if ignore is None else preparing.kept_pixels(ignore, seen, spec).to(where)
         sample = Sample.read(in_memory, input_spec, frontend)
         if len(sample.items) < splits.MIN_IMAGES:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -13,6 +14,7 @@ from principals.data.reader import Item, batches, length
 from principals.data.sources import Failure, Source
 from principals.errors import PrincipalsError
 from principals.nn import Frontend
+from principals.nn.frontend import resize
 from principals.support.progress import track
 
 
@@ -29,7 +31,13 @@ class Sample:
         """Decode every picture of `sources`, on its own rather than in a window."""
         total, items, failures = splits.size(sources), list[Item](), list[Failure]()
         images = torch.empty(total, frontend.channels, *frontend.size, dtype=torch.float16)
-        found = batches(sources, replace(input_spec, lags=(0.0,)), frontend.convert, marks=True)
+        found = batches(
+            sources,
+            replace(input_spec, lags=(0.0,)),
+            frontend.convert,
+            marks=True,
+            shrink=partial(resize, size=frontend.size),
+        )
         for batch in track(found, "reading", total, length):
             if isinstance(batch, Failure):
                 failures.append(batch)

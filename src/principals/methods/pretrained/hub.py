@@ -64,13 +64,15 @@ def _download(repository: str, revision: str) -> Path:
     import huggingface_hub as hub
 
     try:
-        cached = (
-            hub.try_to_load_from_cache(repository, f, None, revision) for f in (_CONFIG, _WEIGHTS)
-        )
-        if not all(isinstance(path, str) for path in cached):
-            # Unlike a download, this request is not tried again and again where nothing answers.
-            hub.get_hf_file_metadata(hub.hf_hub_url(repository, _CONFIG, revision=revision))
-            log.info("downloading %s, once", repository)
+        cached = [
+            hub.try_to_load_from_cache(repository, name, None, revision)
+            for name in (_CONFIG, _WEIGHTS)
+        ]
+        if all(isinstance(path, str) for path in cached):
+            return Path(cached[0]).parent
+        # Unlike a download, this request is not tried again and again where nothing answers.
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, _CONFIG, revision=revision))
+        log.info("downloading %s, once", repository)
         folder = Path(hub.hf_hub_download(repository, _CONFIG, revision=revision)).parent
         hub.hf_hub_download(repository, _WEIGHTS, revision=folder.name)
     except Exception as error:  # the hub passes on its HTTP client's errors, whichever that is

@@ -13,7 +13,7 @@ from principals.nn import Frontend
 from principals.nn.scorer import Scorer
 from principals.support.runtime import full_precision
 
-TOP_PATCHES = 3
+TOP_PATCHES = 4
 UNIT = 0.04  # of the typical distance: about the deviation of good pictures' scores
 HEAD_WEIGHT = 0.55  # units for each logit
 HEAT_SPAN = 6.0  # units from the threshold to either end of the colour scale
@@ -86,7 +86,9 @@ class Memory(nn.Module):
     def patch_scores(self, found: Opinions, picture_term: PictureTerm) -> Tensor:
         """(B, patches), in units from a typical good picture's score."""
         distance, logit, picture = self.typical.unbind()
-        local = (found.distance / distance - 1) / UNIT + HEAD_WEIGHT * (found.logit - logit)
+        local = (found.distance - distance) / (UNIT * distance) + HEAD_WEIGHT * (
+            found.logit - logit
+        )
         return local + picture_term(found.picture[:, None] / picture)
 
 
