@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from made_up import footage, parts, rings, stained, write_digits, write_images
+from made_up import footage, parts, rings, stained, write_digits, write_dinov2, write_images
 
 import principals
 from principals.cli import main
@@ -42,8 +42,18 @@ def _no_downloads(monkeypatch):
     monkeypatch.setattr("pooch.retrieve", refuse, raising=False)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def backbone(tmp_path_factory):
+    """A tiny random DINOv2 stands in for the default backbone, so that nothing is downloaded."""
+    folder = str(write_dinov2(tmp_path_factory.mktemp("backbone")))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("principals.methods.pretrained.hub.DEFAULT_BACKBONE", folder)
+        yield folder
+
+
 @pytest.fixture
 def short_training(monkeypatch):
+    monkeypatch.setattr("principals.methods.pretrained.head.STEPS", 5)
     monkeypatch.setattr("principals.methods.autoencoder.method.QUICK_STEPS", 3)
     monkeypatch.setattr("principals.methods.autoencoder.approximator.STEPS", 4)
     for recipe in certified.RECIPES.values():
@@ -66,7 +76,12 @@ def whole_model():
 
 @pytest.fixture(scope="session")
 def local_model():
-    return principals.fit(parts(300), steps=200)
+    return principals.fit(parts(300), method="certified", steps=200)
+
+
+@pytest.fixture(scope="session")
+def paired_model(backbone):
+    return principals.fit(parts(60), steps=200)
 
 
 @pytest.fixture(scope="session")

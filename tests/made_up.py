@@ -1,11 +1,13 @@
 """Small seeded data sets."""
 
 import gzip
+import json
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 from principals.methods.autoencoder import AutoEncoding
 from principals.support.runtime import pick_device
@@ -101,3 +103,32 @@ def write_digits(root, train=20, test=10):
 def autoencoding(method="ae", defence="none", channels=1, side=16, width=4, **settings):
     shape = {"kind": "whole", "channels": channels, "size": (side, side), "width": width}
     return AutoEncoding(method=method, defence=defence, **shape, **settings)
+
+
+def write_dinov2(folder, width=48, depth=3, cell=14):
+    """A small DINOv2 with random weights, in the hub's layout."""
+    generator = torch.Generator().manual_seed(0)
+
+    def drawn(*shape, scale=0.02):
+        return scale * torch.randn(shape, generator=generator)
+
+    weights = {
+        "embeddings.cls_token": drawn(1, 1, width),
+        "embeddings.position_embeddings": drawn(1, 1 + 16, width),
+        "embeddings.patch_embeddings.projection.weight": drawn(width, 3, cell, cell),
+        "embeddings.patch_embeddings.projection.bias": drawn(width, scale=1),
+    }
+    layers = [f"attention.attention.{name}" for name in ("query", "key", "value")]
+    for block in (f"encoder.layer.{at}" for at in range(depth)):
+        for name in (*layers, "attention.output.dense", "mlp.fc1", "mlp.fc2"):
+            weights[f"{block}.{name}.weight"] = drawn(width, width, scale=width**-0.5)
+            weights[f"{block}.{name}.bias"] = drawn(width)
+        for at in (1, 2):
+            weights[f"{block}.norm{at}.weight"] = 1 + drawn(width)
+            weights[f"{block}.norm{at}.bias"] = drawn(width)
+            weights[f"{block}.layer_scale{at}.lambda1"] = 0.3 + drawn(width)
+    save_file(weights, folder / "model.safetensors")
+    config = {"model_type": "dinov2", "hidden_size": width, "num_hidden_layers": depth}
+    config |= {"num_attention_heads": 2, "mlp_ratio": 1, "patch_size": cell}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder

@@ -5,10 +5,10 @@ import pytest
 import torch
 from made_up import bars, parts, rings, stained
 from PIL import Image, ImageFilter
+from principals.calibration import conformal
 
 import principals
 from principals import PrincipalsError
-from principals.calibration import conformal
 from principals.methods.synthesis.defects import by_tile
 
 

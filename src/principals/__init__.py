@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from principals.exporting import export
     from principals.fitting import fit
     from principals.model import Model, load
-    from principals.verdicts import Verdict
+    from principals.verdicts import Region, Verdict
 
 __version__ = VERSION
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Failure",
     "Model",
     "PrincipalsError",
+    "Region",
     "Verdict",
     "attacks",
     "audit",
@@ -40,6 +41,7 @@ _HOMES = {
     "Audit": "auditing",
     "Failure": "data.sources",
     "Model": "model",
+    "Region": "verdicts",
     "Verdict": "verdicts",
     "audit": "auditing",
     "export": "exporting",

@@ -17,6 +17,7 @@ from principals.data.input_spec import InputSpec
 from principals.data.reader import Batch, Item, batches, count, length, readable
 from principals.data.sources import Failure, Source
 from principals.errors import PrincipalsError
+from principals.explaining import Conditions, Explainer
 from principals.methods import Method
 from principals.nn.frontend import resize
 from principals.nn.scorer import BoundedScorer, Scorer
@@ -59,6 +60,7 @@ class Model:
     calibration: Calibration
     evidence: Evidence
     origin: Origin
+    conditions: Conditions
     self_check: SelfCheck | None = None
     # Findings of `fit` or `calibrate` about the user's files. They are not saved.
     suspects: Sequence[Verdict] = ()
@@ -96,7 +98,7 @@ class Model:
         flags = []
         for batch, scores in self._scored(data, fps):
             for item, score in zip(batch.items, scores.tolist(), strict=True):
-                if failure := self._no_verdict(item, score):
+                if failure := self._no_verdict(item, score > self.threshold):
                     raise PrincipalsError(str(failure))
                 flags.append(score > self.threshold)
         return np.array(flags, bool)
@@ -104,7 +106,10 @@ class Model:
     @torch.no_grad()
     def heatmap(self, data: Data, fps: float | None = None) -> Scores | list[Scores]:
         """Heat at each input's own size: (N, H, W), or a list where sizes differ."""
-        maps = [heat for batch in self._strict(data, fps) for heat in self._explain(batch)[1]]
+        maps = list[Scores]()
+        for batch in self._strict(data, fps):
+            _, heat = self.scorer_for(batch).explain(batch.pixels)
+            maps.extend(resize(heat, batch.items[0].size)[:, 0].cpu().numpy())
         return np.stack(maps) if len({heat.shape for heat in maps}) == 1 else maps
 
     def bounds(
@@ -134,28 +139,48 @@ class Model:
         return find(data, split, rate, video_fps=fps, channels=self.spec.channels)
 
     def verdicts(
-        self, data: Data, heat: bool = False, fps: float | None = None
+        self,
+        data: Data,
+        heat: bool = False,
+        fps: float | None = None,
+        overlay: bool = False,
+        min_area: int = 0,
     ) -> Iterator[Verdict | Failure]:
-        """Score lazily and in steady memory. A picture that gets no verdict gives a Failure."""
-        for batch in self.batches(self.sources(data, fps)):
-            yield from [batch] if isinstance(batch, Failure) else self.judge(batch, heat)
+        """Score lazily and in steady memory. A picture that gets no verdict gives a Failure.
+
+        `heat` adds each verdict's `heat` and `mask`, and `overlay` its `overlay`. Regions of fewer
+        than `min_area` pixels are dropped, and a picture that has no others is not flagged.
+        """
+        for batch in self.batches(self.sources(data, fps), pictures=overlay):
+            if isinstance(batch, Failure):
+                yield batch
+            else:
+                yield from self.judge(batch, heat, overlay, min_area)
 
     @torch.no_grad()
-    def judge(self, batch: Batch, heat: bool = False) -> list[Verdict | Failure]:
-        """The verdicts on one batch that is already at working size."""
-        scores, maps = (
-            self._explain(batch) if heat else (self.scorer_for(batch)(batch.pixels), None)
-        )
-        columns: dict[str, Any] = {"score": scores.tolist()}
-        if isinstance(self.scorer, BoundedScorer):
+    def judge(
+        self, batch: Batch, heat: bool = False, overlay: bool = False, min_area: int = 0
+    ) -> list[Verdict | Failure]:
+        """The verdicts on one of `batches`, which must have `pictures` for an `overlay`."""
+        if min_area < 0:
+            raise PrincipalsError("the minimum area is a number of pixels, and cannot be negative")
+        scorer, has_places = self.scorer_for(batch), self.spec.kind != "whole"
+        needs_heat = heat or overlay or has_places
+        scores, maps = scorer.explain(batch.pixels) if needs_heat else (scorer(batch.pixels), None)
+        columns = {"score": scores.tolist()}
+        if isinstance(scorer, BoundedScorer):
             columns["lower"], columns["upper"] = (b.tolist() for b in self._bounds(batch, self.eps))
-        results = list[Verdict | Failure]()
-        for row, item in enumerate(batch.items):
-            values = {name: column[row] for name, column in columns.items()}
-            own = None if maps is None else maps[row]
-            verdict = Verdict.of(item, threshold=self.threshold, heat=own, **values)
-            results.append(self._no_verdict(item, *values.values()) or verdict)
-        return results
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        verdicts = [
+            Verdict.of(item, threshold=self.threshold, min_area=min_area, **row)
+            for item, row in zip(batch.items, rows, strict=True)
+        ]
+        explainer = Explainer(scorer, self.conditions, has_places, heat, overlay)
+        verdicts = explainer.explained(verdicts, batch, maps)
+        return [
+            self._no_verdict(item, verdict.anomalous, *row.values()) or verdict
+            for item, verdict, row in zip(batch.items, verdicts, rows, strict=True)
+        ]
 
     def calibrate(
         self,
@@ -199,7 +224,9 @@ class Model:
         """`scorer`, or its variant for the first frames of a clip."""
         return self.scorer.warmup() if batch.warmup else self.scorer
 
-    def batches(self, sources: Sequence[Source], marks: bool = False) -> Iterator[Batch | Failure]:
+    def batches(
+        self, sources: Sequence[Source], marks: bool = False, pictures: bool = False
+    ) -> Iterator[Batch | Failure]:
         """Pictures at working size. Each sort of mismatch among them is named once."""
         device, named = device_of(self.scorer), set[str]()
         found = batches(
@@ -210,6 +237,7 @@ class Model:
             most=self.spec.batch,
             marks=marks,
             shrink=lambda plane: resize(plane, self.spec.size),
+            pictures=pictures,
         )
         for batch in track(found, "scoring", count(sources), length):
             for item in () if isinstance(batch, Failure) else batch.items:
@@ -227,6 +255,7 @@ class Model:
             "calibration": asdict(self.calibration),
             "evidence": {"floors": self.evidence.floors, "suspects": self.evidence.suspects},
             "origin": asdict(self.origin),
+            "conditions": asdict(self.conditions),
             "self_check": self.self_check and asdict(self.self_check),
         }
 
@@ -270,13 +299,11 @@ class Model:
                 )
             yield batch, scores
 
-    def _no_verdict(self, item: Item, score: float, *bounds: float) -> Failure | None:
+    def _no_verdict(self, item: Item, flagged: bool, *values: float) -> Failure | None:
         """Where the model cannot tell, it never says that a picture is normal."""
-        if not all(map(math.isfinite, (score, *bounds))):
+        if not all(map(math.isfinite, values)):
             return Failure(item.path, _NOT_FINITE)
-        return (
-            Failure(item.path, item.mismatch) if item.mismatch and score <= self.threshold else None
-        )
+        return Failure(item.path, item.mismatch) if item.mismatch and not flagged else None
 
     def _check_same_line(self, new: calibrating.Examined) -> None:
         """Refuse new pictures that should not just be added to the earlier evidence."""
@@ -301,10 +328,6 @@ class Model:
         if not isinstance(scorer := self.scorer_for(batch), BoundedScorer):
             raise PrincipalsError("only --method certified and --method paired have bounds")
         return scorer.bounds(batch.pixels, eps, batch.items[0].size)
-
-    def _explain(self, batch: Batch) -> tuple[Tensor, Scores]:
-        scores, heat = self.scorer_for(batch).explain(batch.pixels)
-        return scores, resize(heat, batch.items[0].size)[:, 0].cpu().numpy()
 
 
 def load(path: storage.PathLike, device: Device = "auto") -> Model:
@@ -332,6 +355,7 @@ def load(path: storage.PathLike, device: Device = "auto") -> Model:
             Calibration(**saved["calibration"]),
             evidence,
             Origin(**saved["origin"]),
+            Conditions.from_json(saved["conditions"]),
             SelfCheck.from_json(saved["self_check"]),
         )
     scorer.eval().requires_grad_(False).to(pick_device(device))

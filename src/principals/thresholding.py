@@ -29,6 +29,7 @@ class Calibration:
     hours: float | None = None  # video: length of the held-out footage
     alarms_per_hour: float | None = None  # video: measured on that footage
     suspects: int = 0  # of the images: left out of the threshold, but counted in the rates
+    source: str = "set by hand"  # of a threshold that no images stand behind
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.threshold):
@@ -37,7 +38,7 @@ class Calibration:
     def __str__(self) -> str:
         start = f"threshold {self.threshold:.6g}"
         if not self.images:
-            return f"{start}, set by hand"
+            return f"{start}, {self.source}"
         if self.rate is None:
             return (
                 f"{start}, from {self.images} held-out frames. On {60 * (self.hours or 0):.1f} "

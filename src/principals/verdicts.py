@@ -1,15 +1,29 @@
 """What a model says of one picture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from principals.alarms import Alarms
 from principals.data.reader import Item
 
 Scores = NDArray[np.float32]
+_ROW = (
+    *("path", "frame", "time", "score", "threshold", "anomalous"),
+    *("lower", "upper", "certified", "reason"),
+)
+
+
+@dataclass(frozen=True)
+class Region:
+    """A place that looks defective, in the pixels of the user's picture."""
+
+    box: tuple[int, int, int, int]  # left, top, right, bottom; the ends are exclusive
+    area: int
+    score: float  # on the scale of the picture's score
 
 
 @dataclass(frozen=True)
@@ -25,7 +39,13 @@ class Verdict:
     clip: str | None = None  # the video file or folder of frames
     lower: float | None = None
     upper: float | None = None
-    heat: Scores | None = None
+    heat: Scores | None = field(default=None, repr=False)
+    reason: str | None = None  # why the score is above the threshold, in plain words
+    regions: tuple[Region, ...] = ()  # of a local defect, strongest first
+    mask: NDArray[np.bool_] | None = field(default=None, repr=False)  # the regions' pixels
+    overlay: Image.Image | None = field(default=None, repr=False)
+    min_area: int = 0  # smaller regions were dropped
+    waived: bool = False  # the score is above the threshold, but all its regions were dropped
 
     @classmethod
     def of(cls, item: Item, **values: Any) -> "Verdict":
@@ -37,15 +57,23 @@ class Verdict:
 
     @property
     def anomalous(self) -> bool:
-        """Whether the score is above the threshold."""
-        return self.score > self.threshold
+        """Whether the picture is flagged."""
+        return self.score > self.threshold and not self.waived
 
     @property
     def certified(self) -> bool | None:
         """Whether no change within eps can alter the verdict."""
         if self.lower is None or self.upper is None:
             return None
-        return self.lower > self.threshold or self.upper <= self.threshold
+        # Bounds say nothing of a region's area, which an attacker might shrink below the minimum.
+        return self.upper <= self.threshold or (self.lower > self.threshold and not self.min_area)
+
+    def row(self) -> dict[str, Any]:
+        """As `principals score --format jsonl` prints it."""
+        row = {name: value for name in _ROW if (value := getattr(self, name)) is not None}
+        if self.reason:
+            row["regions"] = [{**vars(region), "box": list(region.box)} for region in self.regions]
+        return row
 
     def record(self, alarms: Alarms) -> None:
         """Add this frame to `alarms`, if it is flagged."""

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from principals.data.input_spec import InputSpec
@@ -19,12 +21,14 @@ from principals.data.sources import Failure, ImageFiles, Picture, Source, Stream
 from principals.data.splits import evenly, size, take
 from principals.data.windows import stack_windows
 from principals.errors import PrincipalsError
+from principals.support.pictures import to_image
 from principals.support.progress import track
 from principals.support.runtime import reuse_freed_memory
 
 BATCH_IMAGES = 256
 BATCH_VALUES = 1 << 21  # a batch of this many floats stays within a processor's cache
 LARGE_PIXELS = 1 << 22  # a larger picture is shrunk one plane at a time, if the caller can do so
+SHOWN_SIDE = 2048  # a larger picture is shrunk for people to look at
 _AHEAD_BYTES = 1 << 27  # of decoded files, however many threads there are; or one larger file
 _BURST_BYTES = 1 << 24  # enough, once every thread has a file: more would leave the cache
 _AHEAD_FILES = 64  # each is open until it is decoded
@@ -45,6 +49,7 @@ class Item(NamedTuple):
     size: tuple[int, int]  # as stored
     mark: int | None = None  # a hash of the stored pixels, if it was asked for
     mismatch: str | None = None  # why it is not the sort of picture that the model learned from
+    picture: Image.Image | None = None  # for people to look at, if it was asked for
 
     @property
     def frame(self) -> int | None:
@@ -136,12 +141,13 @@ def batches(
     most: int = BATCH_IMAGES,
     marks: bool = False,
     shrink: Convert | None = None,
+    pictures: bool = False,
 ) -> Iterator[Batch | Failure]:
     """Read `sources` as floats in [0, 1]. `convert` acts on pictures before they form windows.
 
     A batch has at most `most` pictures and BATCH_VALUES values, each times `scale`.
-    With `marks`, each item has one. `shrink` resizes each (B, 1, H, W) plane of a picture with
-    over LARGE_PIXELS before `convert` gets it, which takes a third of the memory.
+    With `marks` or `pictures`, each item has one. `shrink` resizes each (B, 1, H, W) plane of a
+    picture with over LARGE_PIXELS before `convert` gets it, which takes a third of the memory.
     """
     reuse_freed_memory()
     for source in sources:
@@ -158,6 +164,8 @@ def batches(
                 yield group
                 continue
             items = _items(source, group, input_spec, marks)
+            if pictures:
+                items = [i._replace(picture=p) for i, p in zip(items, _shown(group), strict=True)]
             x = convert(_floats(group, shrink))
             del group  # before the next is decoded
             yield from (
@@ -191,6 +199,12 @@ def _floats(group: _Group, shrink: Convert | None) -> Tensor:
     if shrink is None or math.prod(group.stored.shape[2:]) <= LARGE_PIXELS:
         return scaled(group.stored, group.levels)
     return torch.cat([shrink(scaled(plane, group.levels)) for plane in group.stored.split(1, 1)], 1)
+
+
+def _shown(group: _Group) -> list[Image.Image]:
+    by = math.ceil(max(group.stored.shape[2:]) / SHOWN_SIDE)
+    planes = (scaled(plane, group.levels) for plane in group.stored.split(1, 1))
+    return [*map(to_image, torch.cat([F.avg_pool2d(p, by, ceil_mode=True) for p in planes], 1))]
 
 
 def readable(found: Iterable[Batch | Failure]) -> Iterator[Batch]:

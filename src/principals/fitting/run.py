@@ -16,6 +16,7 @@ from principals.data.reader import Batch
 from principals.data.sources import Source
 from principals.data.survey import learn_input, survey
 from principals.errors import PrincipalsError
+from principals.explaining import Conditions
 from principals.fitting import preparing
 from principals.fitting.sample import Sample
 from principals.methods import Fitted, Method, TrainingData
@@ -147,7 +148,8 @@ class _Job:
             )
         outliers = 0 if data.outliers is None else len(data.outliers)
         origin = Origin(VERSION, seed, int(trained.sum()), outliers, data.tolerance)
-        model = Model(scorer, self.spec, data.eps, Calibration(0.0), evidence, origin)
+        conditions = Conditions.of(data.only(~fitted.suspects).images)
+        model = Model(scorer, self.spec, data.eps, Calibration(0.0), evidence, origin, conditions)
 
         extra = calibrating.examine(scorer, data.eps, model.batches(self.others, marks=True), set())
         if extra.items:
