@@ -15,6 +15,7 @@ from principals.model import Model, load
 from principals.nn.frontend import resize
 from principals.nn.scorer import BoundedScorer, Scorer
 from principals.support import storage
+from principals.support.runtime import only_float32
 
 # As a share of the score's own scale. Runtimes sum in different orders, and the guard's steep lines
 # magnify that several hundred times. A wrong operator is off by far more.
@@ -119,7 +120,8 @@ def _difference(
     graph: _Graph, session: Any, names: list[str], x: Tensor, threshold: float
 ) -> float:
     """The largest gap on one batch. Raises if it is too large, or if any verdict differs."""
-    ours = dict(zip(names, graph(x), strict=True))
+    with only_float32():
+        ours = dict(zip(names, graph(x), strict=True))
     outputs = session.run(names, {"images": x.contiguous().numpy()})
     theirs = dict(zip(names, map(torch.from_numpy, outputs), strict=True))
     largest = 0.0

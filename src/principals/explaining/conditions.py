@@ -49,11 +49,10 @@ class Conditions:
 
     def faults(self, x: Tensor, channels: int, moving: bool) -> list[str | None]:
         """The name of each picture's fault, if it has one. `moving` windows should show change."""
-        return [self._fault(*row, moving) for row in _measures(x, channels).tolist()]
+        return [self._fault(row, moving) for row in _measures(x, channels).tolist()]
 
-    def _fault(
-        self, brightness: float, sharpness: float, change: float, moving: bool
-    ) -> str | None:
+    def _fault(self, measures: list[float], moving: bool) -> str | None:
+        brightness, sharpness, change = measures
         checks = {
             "too dark": brightness < self.brightness[0] / DARK,
             "too bright": brightness > self.brightness[1] * BRIGHT,

@@ -116,7 +116,7 @@ class PairedScorer(BoundedScorer):
 
     def adopt(self, thresholds: Sequence[float]) -> float:
         for part, threshold in zip(self._both(), thresholds, strict=True):
-            part.level = part.level.new_tensor(threshold)
+            part.level = part.level.new_tensor(part.inner.adopt([threshold]))
         return 0.0
 
     def levels(self) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import nn
 from principals.errors import PrincipalsError
 
 Device = str | torch.device
+_MAY_HURRY = ContextVar("may_hurry", default=True)
 
 
 def pick_device(device: Device = "auto") -> torch.device:
@@ -36,8 +38,30 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     if device.type == "cuda":
         fast = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        fast = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        fast = device.type == "cpu" and _has_bfloat16()
     return torch.autocast(device.type, torch.bfloat16, enabled=fast, cache_enabled=False)
+
+
+@cache
+def _has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def quick_type(device: torch.device) -> torch.dtype:
+    """The fastest type for matrix products that no bound rests on."""
+    if torch.compiler.is_exporting() or device.type != "cpu":
+        return torch.float32
+    return torch.bfloat16 if _MAY_HURRY.get() and _has_bfloat16() else torch.float32
+
+
+@contextmanager
+def only_float32() -> Iterator[None]:
+    """Score in this thread as a processor without bfloat16 does, and as an ONNX export does."""
+    token = _MAY_HURRY.set(False)
+    try:
+        yield
+    finally:
+        _MAY_HURRY.reset(token)
 
 
 def _restore_precision(kernel: Any, precision: str) -> None:

@@ -1,12 +1,15 @@
 """Whitening, a coreset of good patches, and distances to it."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+from principals.support.runtime import quick_type
 
 COMPONENTS = 128  # that the bank keeps; more are no better, and each costs as much time
 _SKETCH = 64  # dimensions of the random projection in which the coreset is chosen
 _CENTRES_AT_ONCE = 64
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 256
 
 
 class Whitening(nn.Module):
@@ -64,10 +67,10 @@ def distances(x: Tensor, bank: Tensor, barred: Tensor | None = None) -> Tensor:
     with torch.no_grad():
         lengths = bank.square().sum(1)
         lengths = lengths if barred is None else lengths.masked_fill(barred, torch.inf)
-        parts = [rows] if torch.compiler.is_exporting() else rows.split(_ROWS_AT_ONCE)
-        nearest = torch.cat(
-            [_least(torch.addmm(lengths, p[:, :kept], bank.T, alpha=-2)) for p in parts]
-        )
+        dtype = quick_type(x.device)
+        queries, keys, lengths = (-2 * rows[:, :kept]).to(dtype), bank.to(dtype), lengths.to(dtype)
+        parts = [queries] if torch.compiler.is_exporting() else queries.split(_ROWS_AT_ONCE)
+        nearest = torch.cat([_least(F.linear(part, keys, lengths).float()) for part in parts])
     squares = (rows[:, :kept] - bank[nearest]).square().sum(1) + rows[:, kept:].square().sum(1)
     return (squares + 1e-12).sqrt().view(x.shape[:-1])
 

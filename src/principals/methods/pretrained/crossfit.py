@@ -81,15 +81,16 @@ class CrossFit:
         pictures = torch.cat([part.picture[used[part.rows]] for part in good]).float()
         self.picture_owners = torch.cat([groups[part.rows[used[part.rows]]] for part in good])
         bank = whitening(remembered)[:, :COMPONENTS].contiguous()
-        self.memory = Memory(whitening, heads, bank, pictures, pictures.new_ones(3))
+        self.memory = Memory(whitening, heads, bank, pictures, pictures.new_ones(4))
 
         originals, rows = good[0], used.nonzero()[:, 0]
         some = [
             self._opinions(originals.features(r), r) for r in rows[evenly(len(rows), 48)].tolist()
         ]
-        distance, logit, picture = (torch.cat(column) for column in zip(*some, strict=True))
-        typical = torch.stack([top_mean(distance), top_mean(logit), picture]).median(1).values
-        typical[::2] = typical[::2].clamp(min=_LEAST_TYPICAL)
+        found = Opinions(*(torch.cat(column) for column in zip(*some, strict=True)))
+        tops = map(top_mean, (found.distance, found.contrast(), found.logit))
+        typical = torch.stack([*tops, found.picture]).median(1).values
+        typical[[0, 3]] = typical[[0, 3]].clamp(min=_LEAST_TYPICAL)  # these two divide
         self.memory.typical = typical
 
     def scores(self, found: Described, picture_term: PictureTerm) -> Tensor:

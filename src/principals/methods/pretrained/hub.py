@@ -69,7 +69,7 @@ def _download(repository: str, revision: str) -> Path:
             for name in (_CONFIG, _WEIGHTS)
         ]
         if all(isinstance(path, str) for path in cached):
-            return Path(cached[0]).parent
+            return Path(str(cached[0])).parent
         # Unlike a download, this request is not tried again and again where nothing answers.
         hub.get_hf_file_metadata(hub.hf_hub_url(repository, _CONFIG, revision=revision))
         log.info("downloading %s, once", repository)

@@ -1,5 +1,6 @@
 """The pretrained scorer."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,11 +12,17 @@ from principals.methods.pretrained.bank import COMPONENTS, Whitening, distances
 from principals.methods.pretrained.head import Heads
 from principals.nn import Frontend
 from principals.nn.scorer import Scorer
-from principals.support.runtime import full_precision
+from principals.support.runtime import full_precision, only_float32, quick_type
 
 TOP_PATCHES = 4
 UNIT = 0.04  # of the typical distance: about the deviation of good pictures' scores
 HEAD_WEIGHT = 0.55  # units for each logit
+# A picture that is a little off all over, as from other light, raises every distance. This share
+# of its median distance does not count.
+BACKGROUND = 0.4
+# bfloat16 moves a score by well under this many units. One that is nearer to the threshold is
+# computed again in float32, so that a verdict does not depend on the processor.
+DOUBT = 0.3
 HEAT_SPAN = 6.0  # units from the threshold to either end of the colour scale
 
 
@@ -41,6 +48,11 @@ class Opinions(NamedTuple):
     logit: Tensor  # (B, patches), of being a defect
     picture: Tensor  # (B,), to the nearest good picture
 
+    def contrast(self) -> Tensor:
+        """`distance`, less some of the picture's median."""
+        upper_half = self.distance.topk(self.distance.shape[1] // 2 + 1).values
+        return self.distance - BACKGROUND * upper_half[:, -1:]
+
 
 def top_mean(patches: Tensor) -> Tensor:
     """One value for each picture, from its highest patches."""
@@ -52,7 +64,7 @@ class Memory(nn.Module):
 
     bank: Tensor  # (patches, components), whitened
     pictures: Tensor  # (pictures, picture_width)
-    typical: Tensor  # for an unseen good picture: its top distance, top logit and picture distance
+    typical: Tensor  # of an unseen good picture: top distance, contrast, logit; picture distance
 
     def __init__(
         self, whitening: Whitening, heads: Heads, bank: Tensor, pictures: Tensor, typical: Tensor
@@ -71,7 +83,7 @@ class Memory(nn.Module):
             Heads(width, folds),
             torch.zeros(1, min(width, COMPONENTS)),
             torch.zeros(1, backbone.picture_width),
-            torch.ones(3),
+            torch.ones(4),
         )
         memory.register_load_state_dict_pre_hook(_make_room)
         return memory
@@ -85,10 +97,9 @@ class Memory(nn.Module):
 
     def patch_scores(self, found: Opinions, picture_term: PictureTerm) -> Tensor:
         """(B, patches), in units from a typical good picture's score."""
-        distance, logit, picture = self.typical.unbind()
-        local = (found.distance - distance) / (UNIT * distance) + HEAD_WEIGHT * (
-            found.logit - logit
-        )
+        distance, contrast, logit, picture = self.typical.unbind()
+        novelty = (found.contrast() - contrast) / (UNIT * distance)
+        local = novelty + HEAD_WEIGHT * (found.logit - logit)
         return local + picture_term(found.picture[:, None] / picture)
 
 
@@ -102,6 +113,7 @@ class PretrainedScorer(Scorer):
     """The mean of the top few patch scores."""
 
     least_gap = 2.0
+    threshold: Tensor
 
     def __init__(
         self, frontend: Frontend, backbone: Backbone, memory: Memory, picture_term: PictureTerm
@@ -109,6 +121,7 @@ class PretrainedScorer(Scorer):
         super().__init__()
         self.frontend, self.backbone, self.memory = frontend, backbone, memory
         self.picture_term = picture_term
+        self.register_buffer("threshold", memory.typical.new_tensor(-1e9))
 
     def forward(self, x: Tensor) -> Tensor:
         return top_mean(self._patch_scores(x))
@@ -122,7 +135,20 @@ class PretrainedScorer(Scorer):
     def heat_range(self, threshold: float) -> tuple[float, float]:
         return threshold - HEAT_SPAN, threshold + HEAT_SPAN
 
+    def adopt(self, thresholds: Sequence[float]) -> float:
+        self.threshold = self.threshold.new_tensor(thresholds[0])
+        return thresholds[0]
+
     def _patch_scores(self, x: Tensor) -> Tensor:
         with full_precision(x.device):
-            found = self.memory(self.backbone(self.frontend(x)))
-            return self.memory.patch_scores(found, self.picture_term)
+            x = self.frontend(x)
+            patches = self._one_pass(x)
+            if quick_type(x.device) == torch.float32:
+                return patches
+            if (close := (top_mean(patches) - self.threshold).abs() < DOUBT).any():
+                with only_float32():
+                    patches = patches.index_put((close,), self._one_pass(x[close]))
+            return patches
+
+    def _one_pass(self, x: Tensor) -> Tensor:
+        return self.memory.patch_scores(self.memory(self.backbone(x)), self.picture_term)

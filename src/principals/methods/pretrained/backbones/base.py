@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from principals.nn.frontend import resize
+from principals.support.runtime import quick_type
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # mean and deviation, for both families
 
@@ -53,13 +55,13 @@ class Backbone(nn.Module, ABC):
         """Take the weights of a hub checkpoint."""
 
     @abstractmethod
-    def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """`Features` of any length, from normalised RGB at `size`."""
+    def encode(self, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """`Features` of any length, from normalised RGB at `size`, with products in `dtype`."""
 
     def forward(self, x: Tensor) -> Features:
         x = (resize(x, self.size) - self.mean) / self.deviation  # grey broadcasts to RGB
-        found = self.encode(x.contiguous(memory_format=torch.channels_last))
-        return Features(*(F.normalize(part, dim=-1) for part in found))
+        found = self.encode(x.contiguous(memory_format=torch.channels_last), quick_type(x.device))
+        return Features(*(F.normalize(part.float(), dim=-1) for part in found))
 
 
 class FixedConv(nn.Module):
@@ -78,7 +80,14 @@ class FixedConv(nn.Module):
         self.register_buffer("bias", torch.empty(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
+        """In the type of `x`."""
+        weight, bias = self._halved if x.dtype == torch.bfloat16 else (self.weight, self.bias)
+        return F.conv2d(x, weight, bias, self.stride, self.padding)
+
+    @cached_property
+    def _halved(self) -> tuple[Tensor, Tensor]:
+        with torch.inference_mode(False):  # or no later attack could use them
+            return self.weight.bfloat16(), self.bias.bfloat16()
 
     def adopt(self, weight: Tensor, bias: Tensor) -> None:
         """Take weights with as many values as its own."""

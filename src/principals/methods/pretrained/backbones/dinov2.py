@@ -44,14 +44,12 @@ class Block(nn.Module):
         self.attend, self.merge = Dense(width, 3 * width), Dense(width, width)
         self.widen, self.narrow = Dense(width, hidden), Dense(hidden, width)
 
-    def forward(self, tokens: Tensor, normed: Tensor) -> tuple[Tensor, Tensor]:
-        """The tokens after this block, and the same normalised."""
-        query, key, value = (
-            self.attend(normed).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
-        )
-        attended = F.scaled_dot_product_attention(query, key, value)  # (B, heads, tokens, -1)
+    def forward(self, tokens: Tensor, normed: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The tokens after this block, and the same normalised. Both stay in float32."""
+        projected = self.attend(normed.to(dtype)).unflatten(2, (3, self.heads, -1))
+        attended = _attention(*projected.permute(2, 0, 3, 1, 4).unbind())
         tokens = tokens + self.merge(attended.transpose(1, 2).flatten(2))
-        tokens = tokens + self.narrow(F.gelu(self.widen(_normed(tokens))))
+        tokens = tokens + self.narrow(F.gelu(self.widen(_normed(tokens).to(dtype))))
         return tokens, _normed(tokens)
 
     def adopt(self, weights: Weights, prefix: str) -> None:
@@ -74,6 +72,16 @@ class Block(nn.Module):
         self.merge.adopt(*before("layer_scale1", "attention.output.dense"))
         self.widen.adopt(*after("norm2", "mlp.fc1"))
         self.narrow.adopt(*before("layer_scale2", "mlp.fc2"))
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Each is (B, heads, tokens, width). In bfloat16, plain products beat the fused kernel."""
+    if query.dtype != torch.bfloat16:
+        return F.scaled_dot_product_attention(query, key, value)
+    heads = zip(
+        (query * query.shape[3] ** -0.5).unbind(1), key.unbind(1), value.unbind(1), strict=True
+    )
+    return torch.stack([(q @ k.mT).softmax(2) @ v for q, k, v in heads], 2).transpose(1, 2)
 
 
 def _normed(tokens: Tensor) -> Tensor:
@@ -139,14 +147,14 @@ class Dinov2(Backbone):
             assert isinstance(block, Block)
             block.adopt(weights, f"encoder.layer.{at}")
 
-    def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def encode(self, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         (down, across), (rows, columns), width = self.tiles, self.tile, self.width
         cells = self.embed(x).permute(0, 2, 3, 1).reshape(-1, down, rows, across, columns, width)
         tokens = cells.transpose(2, 3).reshape(-1, rows * columns, width) + self.positions
         tokens = torch.cat([self.extras.expand(tokens.shape[0], -1, -1), tokens], 1)
         normed, total = _normed(tokens), torch.zeros_like(tokens)
         for at, block in enumerate(self.blocks):
-            tokens, normed = block(tokens, normed)
+            tokens, normed = block(tokens, normed, dtype)
             if self.first <= at < self.last:
                 total = total + normed
         cells = total[:, -rows * columns :].reshape(-1, down, across, rows, columns, width)

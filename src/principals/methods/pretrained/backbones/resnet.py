@@ -94,8 +94,9 @@ class ResNet(Backbone):
             if isinstance(block, ResidualBlock):  # named stage.block
                 block.adopt(weights, "encoder.stages." + name.replace(".", ".layers."))
 
-    def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        fine = self.stages[1](self.stages[0](F.max_pool2d(self.stem(x), 3, 2, 1).relu_()))
+    def encode(self, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        fine = F.max_pool2d(self.stem(x.to(dtype)), 3, 2, 1).relu_()
+        fine = self.stages[1](self.stages[0](fine))
         coarse = self.stages[2](fine)
         cells = torch.cat([F.avg_pool2d(fine, 3, 2, 1, count_include_pad=False), coarse], 1)
         return cells.flatten(2).mT, coarse.mean((2, 3))
