@@ -88,7 +88,7 @@ def test_file_names_stay_text(cli, line, tmp_path, monkeypatch):
         (["--size", "0"], "N or HxW"),
         (["--size", "5000"], "past this method's limit"),
         (["--false-alarms", "5"], "0.01 is 1%"),
-        (["--method", "magic"], "choose from certified"),
+        (["--method", "magic"], "choose from paired"),
         (["--method", "certified", "--defence", "fd"], "takes no --defence"),
         (["--device", "abacus"], "not available"),
         (["--seed", "-1"], "the seed"),
@@ -102,7 +102,7 @@ def test_bad_settings_get_one_line(options, cause, cli, line, tmp_path):
 
 
 def test_no_command_overwrites_an_input_or_a_model(cli, line, monkeypatch):
-    monkeypatch.setattr("principals.methods.Method.fit", None)  # each must stop before any training
+    monkeypatch.setattr("principals.fitting.fit", None)  # each must stop before any training
     model, image = line / "model.safetensors", line / "good/0.png"
     before = model.read_bytes(), image.read_bytes()
     sides = ("--normal", line / "good", "--anomalous", line / "bad")
@@ -119,7 +119,7 @@ def test_no_command_overwrites_an_input_or_a_model(cli, line, monkeypatch):
 def test_fit_names_an_unreadable_file_and_carries_on(cli, tmp_path):
     good = write_images(tmp_path / "good", parts(12))
     (good / "3.png").write_bytes(b"")
-    run = cli("fit", good, "--steps", 2, "-o", tmp_path / "m")
+    run = cli("fit", good, "--method", "certified", "--steps", 2, "-o", tmp_path / "m")
     assert run.status == 2
     assert "3.png" in run.err
     assert principals.load(tmp_path / "m").spec.kind == "local"
@@ -177,6 +177,7 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 
 def test_ctrl_c_stops_quietly(line, tmp_path):
     command = [sys.executable, "-m", "principals", "fit", line / "good", "-o", tmp_path / "m"]
+    command += ["--method", "certified"]
     listen = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
         assert "kind" in process.stderr.readline()

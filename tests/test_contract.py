@@ -1,17 +1,23 @@
 """What every method promises. A new detector or defence joins by being registered."""
 
+import ast
 import copy
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from made_up import autoencoding, bars, floats, rings
+from made_up import autoencoding, bars, floats, footage, rings
 from torch.testing import assert_close
 
 import principals
-from principals.methods import METHODS, TrainingData
+from principals.methods import METHODS, Method, TrainingData
 from principals.methods.autoencoder import DEFENCES
 from principals.methods.autoencoder.objectives import OBJECTIVES
+from principals.nn import Frontend
+from principals.nn.scorer import Scorer
 
 SETTINGS = [
     *({"method": method} for method in METHODS if method != "certified"),
@@ -20,13 +26,17 @@ SETTINGS = [
     {"method": "principals", "k_v": 4, "adversarial": False, "literal_output": True},
     {"method": "principals", "preset": "paper", "k_s": 2},
 ]
+GOOD = rings(40)
 TEST = np.concatenate([rings(5, seed=1), bars(5)])
 LOOSE = {"rtol": 2e-3, "atol": 1e-5}  # a GPU's kernels differ from one batch size to another
 
 
-def fitted(settings, seed=0):
+def fitted(settings, seed=0, data=GOOD):
     size = {} if settings.get("kind") else {"size": 24}
-    return principals.fit(rings(40), eps=8 / 255, steps=6, seed=seed, **size, **settings)
+    steps = {"steps": 6} if "steps" in METHODS[settings.get("method", "ae")].options else {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("principals.methods.pretrained.head.STEPS", 5)
+        return principals.fit(data, eps=8 / 255, seed=seed, **steps, **size, **settings)
 
 
 @pytest.fixture(scope="module", params=SETTINGS, ids=lambda s: "-".join(map(str, s.values())))
@@ -92,3 +102,74 @@ def test_every_defence_runs_on_every_detector(method, defence):
         if isinstance(module, principals.nn.PrincipaLS):
             assert module.steps == 3
     assert scorer.net.down[0].norm.num_batches_tracked == 3
+
+
+class Distance(Scorer):
+    """To the mean good picture."""
+
+    def __init__(self, frontend):
+        super().__init__()
+        self.frontend = frontend
+        self.register_buffer("mean", torch.zeros(1, frontend.channels, *frontend.size))
+
+    def forward(self, x):
+        return self.explain(x)[0]
+
+    def explain(self, x):
+        heat = (self.frontend(x) - self.mean).square().mean(1, keepdim=True)
+        return heat.mean((1, 2, 3)), heat
+
+    def heat_range(self, threshold):
+        return 0, 10 * threshold
+
+
+@dataclass(frozen=True, kw_only=True)
+class Newcomer(Method):
+    """All that a new method has to write, beside its scorer."""
+
+    footprint = 1000
+
+    @classmethod
+    def plan(cls, request):
+        return cls(**request.shared(request.working_size(24, 1)))
+
+    def build(self):
+        return Distance(Frontend(self.channels, self.size))
+
+    def learn(self, data):
+        scorer = self.build().to(data.images.device)
+        scorer.mean = data.images.float().mean(0, keepdim=True)
+        return scorer
+
+
+@pytest.mark.parametrize("method", ["newcomer", "pretrained", "paired"])
+def test_a_method_needs_only_a_registry_line_and_then_works_on_video(method, monkeypatch, tmp_path):
+    monkeypatch.setitem(METHODS, "newcomer", Newcomer)
+    clips, odd = [footage(20, seed) for seed in range(4)], footage(12, seed=9)
+    fitted({"method": method, "fps": 10}, data=clips).save(tmp_path / "model")
+    odd[8:, 8:36, 10:50] = 255
+    verdicts = list(principals.load(tmp_path / "model").verdicts(odd))
+    assert [verdict.frame for verdict in verdicts] == list(range(12))
+    assert all(verdict.anomalous and verdict.reason for verdict in verdicts[8:])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "certified", "preset": "paper"},
+        {"method": "certified", "backbone": "any"},
+        {"method": "pretrained", "steps": 5},
+        {"method": "paired", "k_s": 2},
+        {"colour": "blue"},
+    ],
+)
+def test_a_method_refuses_options_that_are_not_its_own(settings):
+    with pytest.raises(principals.PrincipalsError, match="takes no --"):
+        principals.fit(GOOD, **settings)
+
+
+def test_no_two_classes_share_a_name():
+    files = Path(principals.__file__).parent.rglob("*.py")
+    nodes = (node for file in files for node in ast.parse(file.read_text()).body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []

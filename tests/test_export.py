@@ -9,11 +9,14 @@ from made_up import bars, floats, footage, parts, rings, stained
 import principals
 from principals import PrincipalsError, exporting
 from principals.support.outputs import RECOGNISERS
+from principals.support.runtime import only_float32
 
 runtime = pytest.importorskip("onnxruntime")
 
 
-@pytest.mark.parametrize("name", ["whole_model", "local_model", "video_model", "ae_model"])
+@pytest.mark.parametrize(
+    "name", ["whole_model", "local_model", "video_model", "ae_model", "paired_model"]
+)
 def test_the_export_is_the_model_at_any_size(name, request, tmp_path):
     model, path = request.getfixturevalue(name), tmp_path / "model.onnx"
     assert principals.export(model, path) < exporting.TOLERANCE
@@ -25,9 +28,12 @@ def test_the_export_is_the_model_at_any_size(name, request, tmp_path):
         "local_model": floats(stained(parts(5, seed=1))),
         "video_model": floats(footage(12)).reshape(4, 9, 48, 64),
     }
+    inputs["paired_model"] = floats(np.concatenate([parts(3, seed=1), stained(parts(2, seed=1))]))
     x = inputs.get(name, floats(rings(5, 1, (50, 43))))
     score, heat, *bounds = session.run(None, {"images": x.cpu().contiguous().numpy()})
-    np.testing.assert_allclose(score, model.scorer(x).cpu(), atol=1e-4, rtol=1e-4)
+    assert np.array_equal(score > model.threshold, model.scorer(x).cpu() > model.threshold)
+    with only_float32():
+        np.testing.assert_allclose(score, model.scorer(x).cpu(), atol=1e-4, rtol=1e-4)
     assert heat.shape == (len(x), *x.shape[2:])
     if name != "ae_model":
         ours = [bound.cpu() for bound in model.scorer.bounds(x, model.eps)]

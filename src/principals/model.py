@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from principals import calibrating, methods, model_file, screening
+from principals import calibrating, methods, model_file, screening, updating
 from principals.data.discovery import Data, find
 from principals.data.input_spec import InputSpec
 from principals.data.reader import Batch, Item, batches, count, length, readable
@@ -25,7 +25,7 @@ from principals.selfcheck import SelfCheck
 from principals.support import storage
 from principals.support.options import parse_eps, parse_rate
 from principals.support.progress import log, track
-from principals.support.runtime import Device, device_of, pick_device
+from principals.support.runtime import Device, device_of, pick_device, seeded
 from principals.thresholding import Calibration, Evidence
 from principals.verdicts import Scores, Verdict
 
@@ -43,6 +43,7 @@ class Origin:
     images: int
     outliers: int
     tolerance: float = 0.0
+    updates: int = 0  # good pictures that were taught after the fit
 
 
 @dataclass(eq=False)
@@ -220,6 +221,24 @@ class Model:
         self.evidence, self.suspects = evidence, list(compress(verdicts, suspects))
         return new.failures
 
+    def update(self, data: Data, defects: Data = None, fps: float | None = None) -> updating.Update:
+        """Learn that these pictures are good: false alarms from the line, or a new variant.
+
+        No score rises, so the stated false-alarm rate still holds. If any of `defects` that is
+        flagged now would then pass, or anything else goes wrong, the model stays as it is.
+        """
+        found = readable(self.batches(self.sources(data, fps, "train"), marks=True))
+        with torch.inference_mode(False), seeded(self.origin.seed, device_of(self.scorer)):
+            student = updating.teach(self.scorer, self.conditions, found, self.threshold, self.eps)
+            report = student.checked(self.threshold, self.spec.kind)
+        if defects is not None:
+            self._check_still_flagged(replace(self, scorer=student.scorer), defects, fps)
+        trained = torch.cat([self.evidence.trained, torch.tensor(student.marks)])
+        self.scorer, self.conditions = student.scorer, student.conditions
+        self.evidence, self.self_check = replace(self.evidence, trained=trained), report.self_check
+        self.origin = replace(self.origin, updates=self.origin.updates + report.pictures)
+        return report
+
     def scorer_for(self, batch: Batch) -> Scorer:
         """`scorer`, or its variant for the first frames of a clip."""
         return self.scorer.warmup() if batch.warmup else self.scorer
@@ -263,6 +282,7 @@ class Model:
         """The same, for people."""
         spec, origin, input_spec = self.spec, self.origin, self.input_spec
         outliers = f" and {origin.outliers} outliers" if origin.outliers else ""
+        updates = f", and updated with {origin.updates} more" if origin.updates else ""
         rows = {
             "method": spec.title,
             "kind": spec.kind,
@@ -271,7 +291,7 @@ class Model:
             **input_spec.summary(self.eps),
             "calibration": str(self.calibration),
             "self-check": str(self.self_check or "not run"),
-            "trained on": f"{origin.images} pictures{outliers}",
+            "trained on": f"{origin.images} pictures{outliers}{updates}",
             "recipe": f"tolerance {origin.tolerance:g}, seed {origin.seed}, "
             f"principals {origin.version}",
         }
@@ -304,6 +324,18 @@ class Model:
         if not all(map(math.isfinite, values)):
             return Failure(item.path, _NOT_FINITE)
         return Failure(item.path, item.mismatch) if item.mismatch and not flagged else None
+
+    @torch.no_grad()
+    def _check_still_flagged(self, other: "Model", defects: Data, fps: float | None) -> None:
+        lost = list[Item]()
+        for batch, before in self._scored(defects, fps):
+            after = other.scorer_for(batch)(batch.pixels)
+            lost += compress(batch.items, (before > self.threshold) & (after <= self.threshold))
+        if lost:
+            raise PrincipalsError(
+                f"{len(lost)} known defects would no longer be flagged, such as {lost[0].path}, so "
+                "the model was left as it is. Check that the new pictures really are good"
+            )
 
     def _check_same_line(self, new: calibrating.Examined) -> None:
         """Refuse new pictures that should not just be added to the earlier evidence."""

@@ -85,12 +85,18 @@ def suspects(
     leaders = groups.unique()
     usual = scores[leaders] if earlier is None else torch.cat([scores[leaders], earlier])
     middle, level = far_out(usual, least_gap)
-    found = torch.zeros(len(scores), dtype=torch.bool)
-    raised, others = scores[leaders] > (middle + level) / 2, pictures[leaders]
-    for rows in (scores > level).nonzero()[:, 0].split(256):
-        gaps = torch.cdist(pictures[rows], others).masked_fill(
-            groups[rows, None] == leaders, torch.inf
-        )
-        nearest = gaps.topk(min(NEIGHBOURS, len(leaders) - 1), largest=False).indices
-        found[rows] = raised[nearest].sum(1) <= NEIGHBOURS // 2
-    return found
+    far, raised = scores > level, scores > (middle + level) / 2
+    if not far.any():
+        return far
+    rows = raised.nonzero()[:, 0]
+    nearest = torch.zeros(0, min(NEIGHBOURS, len(leaders) - 1), dtype=torch.long)
+    for part in rows.split(256):
+        gaps = torch.cdist(pictures[part], pictures[leaders])
+        gaps = gaps.masked_fill(groups[part, None] == leaders, torch.inf)
+        nearest = torch.cat([nearest, gaps.topk(nearest.shape[1], largest=False).indices])
+    alone = torch.zeros_like(far)
+    while True:  # a picture that is alone cannot vouch for another
+        before = alone.clone()
+        alone[rows] = (raised & ~alone)[leaders][nearest].sum(1) <= NEIGHBOURS // 2
+        if torch.equal(alone, before):
+            return far & alone

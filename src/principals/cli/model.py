@@ -1,4 +1,4 @@
-"""`calibrate`, `info` and `export`: commands about one model file."""
+"""`calibrate`, `update`, `info` and `export`: commands about one model file."""
 
 import json
 from pathlib import Path
@@ -48,6 +48,30 @@ def calibrate(
     print_findings(SUSPECTS, model.suspects)
     if failures:
         raise typer.Exit(BAD_INPUT)
+
+
+def update(
+    model_path: ModelPath,
+    data: Data,
+    new_path: Annotated[Path | None, output("Write here, and leave MODEL as it is.")] = None,
+    defects: Annotated[
+        list[str] | None, Option(help="Known defects; nothing is written if one would now pass.")
+    ] = None,
+    fps: Fps = None,
+    device: Device = "auto",
+) -> None:
+    """Teach a model its false alarms, or a new variant, from good pictures."""
+    from principals import load
+    from principals.support import storage
+
+    model, target = load(model_path, device), new_path or model_path
+    storage.check_output(target, "model", data)
+    report = model.update(data, defects or None, fps)
+    model.save(target)
+    print(f"wrote {plain(target)}: {report}")
+    print(f"self-check on the new pictures: {report.self_check}")
+    print("No score has risen, so the stated false-alarm rate still holds for the first pictures.")
+    print("Defects that resemble the new pictures may now pass, and earlier certificates lapse.")
 
 
 def info(

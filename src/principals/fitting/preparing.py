@@ -9,16 +9,13 @@ from torch import Tensor
 
 from principals import methods, screening
 from principals.data import splits
-from principals.data.discovery import Data, find
-from principals.data.input_spec import InputSpec
+from principals.data.discovery import Data
 from principals.data.masks import read_mask
 from principals.data.sources import DEFAULT_FPS, Source
 from principals.data.survey import Survey, looks_like_frames
 from principals.errors import PrincipalsError, one_of
-from principals.fitting.sample import Sample
 from principals.methods import Method, Request
 from principals.methods.base import KINDS, SMALL_PICTURE, frame_stride
-from principals.nn import Frontend
 from principals.nn.frontend import resize
 from principals.support.options import Size, parse_size
 from principals.support.progress import log
@@ -114,10 +111,3 @@ def kept_pixels(ignore: Data, seen: Survey, spec: Method) -> Tensor:
         "ignoring the mask's white part, %.0f%% of the picture", 100 - 100 * keep.float().mean()
     )
     return keep.float()
-
-
-def read_outliers(data: Data, spec: Method, input_spec: InputSpec, frontend: Frontend) -> Sample:
-    """Known-bad pictures, as many as there is room for."""
-    sources = find(data, "train", channels=spec.channels)
-    chosen = splits.evenly(splits.size(sources), max(16, spec.room // 2))
-    return Sample.read(splits.take(sources, chosen), input_spec, frontend)

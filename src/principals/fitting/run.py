@@ -2,6 +2,7 @@
 
 import heapq
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -17,6 +18,7 @@ from principals.data.sources import Source
 from principals.data.survey import learn_input, survey
 from principals.errors import PrincipalsError
 from principals.explaining import Conditions
+from principals.fitting import outliers as known_defects
 from principals.fitting import preparing
 from principals.fitting.sample import Sample
 from principals.methods import Fitted, Method, TrainingData
@@ -29,6 +31,7 @@ from principals.thresholding import Calibration, Evidence
 from principals.version import VERSION
 
 LEAST_NORMAL = 5
+LOCATOR_PICTURES = 64
 MAX_TOLERANCE = 5
 CHECKED_PICTURES = (4, 32)  # for the self-check: more where scoring is cheap
 
@@ -82,11 +85,16 @@ def fit(
             )
         training = TrainingData(sample.images.to(where), eps, keep=keep)
         if outliers is not None:
-            bad = preparing.read_outliers(outliers, spec, input_spec, frontend)
-            training, skipped = (
-                replace(training, outliers=bad.images.to(where)),
-                skipped + bad.failures,
-            )
+            bad = known_defects.read(outliers, spec, input_spec, frontend)
+            training = replace(training, outliers=bad.images.to(where))
+            skipped += bad.failures
+            if spec.kind == "local" and spec.locator:
+                some = sample.images[splits.evenly(len(sample.items), LOCATOR_PICTURES)]
+                settings = {"backbone": options.get("backbone"), "seed": seed, "device": where}
+                settings["ignore"] = ignore
+                locator = partial(fit, some.float().clamp(0, 1), method=spec.locator, kind="local")
+                masks = known_defects.places(bad, partial(locator, **settings))
+                training = replace(training, outlier_masks=masks.to(where))
         if sample.items[0].fps:
             training = replace(
                 training, starts=sample.starts(frame_stride(input_spec.fps)).to(where)

@@ -109,6 +109,7 @@ class Method(ABC):
 
     options: ClassVar[tuple[str, ...]] = ()  # the keywords of `plan`; `fit` refuses any other
     learns_from_outliers: ClassVar[bool] = False
+    locator: ClassVar[str | None] = None  # the method that finds the defect in an unmasked outlier
     limits: ClassVar[dict[str, int]] = {}  # the largest value of whole-number fields
 
     def __post_init__(self) -> None:

@@ -43,6 +43,10 @@ class Part(Scorer):
         """From the inner scorer's scale to the pair's."""
         return scores - self.level
 
+    def unscaled(self, score: float) -> float:
+        """How far the inner scorer is above its own threshold, at this score of the pair's."""
+        return score
+
     def forward(self, x: Tensor) -> Tensor:
         return self.scaled(self.inner(self.prepared(x)))
 
@@ -52,6 +56,10 @@ class Part(Scorer):
 
     def heat_range(self, threshold: float) -> tuple[float, float]:
         return -HEAT_SPAN, HEAT_SPAN
+
+    def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
+        """Clean scores are all that must pass, since no normal verdict of a pair is certified."""
+        self.inner.pardon(self.prepared(x), float(self.level) + self.unscaled(threshold), 0.0)
 
     def warmup(self) -> Self:
         twin = type(self)(self.frontend, self.inner.warmup())
@@ -65,6 +73,9 @@ class SquashedPart(Part):
     def scaled(self, scores: Tensor) -> Tensor:
         excess = scores - self.level
         return CAP * (excess / (excess.abs() + HEAT_SPAN))
+
+    def unscaled(self, score: float) -> float:
+        return HEAT_SPAN * score / max(CAP - abs(score), 1e-3 * CAP)
 
 
 class BoundedPart(Part, BoundedScorer):
@@ -135,6 +146,10 @@ class PairedScorer(BoundedScorer):
     def warmup(self) -> "PairedScorer":
         return PairedScorer(self.pretrained, self.certified.warmup())
 
+    def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
+        for part in self._both():
+            part.pardon(x, threshold, eps)
+
     def parts(self) -> dict[str, Scorer]:
         return {"pretrained": self.pretrained, "certified": self.certified}
 
@@ -153,7 +168,7 @@ class Paired(Method):
     certified: Certified
 
     options = (*Pretrained.options, *Certified.options)
-    learns_from_outliers = Certified.learns_from_outliers
+    learns_from_outliers, locator = Certified.learns_from_outliers, Certified.locator
 
     @classmethod
     def plan(cls, request: Request, **options: Any) -> Self:

@@ -21,6 +21,7 @@ class TrainingData:
     starts: Tensor | None = None  # video: for each frame, where its run of frames begins
     keep: Tensor | None = None  # (1, 1, H, W), zero where pixels are ignored
     outliers: Tensor | None = None
+    outlier_masks: Tensor | None = None  # (outliers, 1, H, W); empty where a defect has no place
     tolerance: float = 0.0  # how much a good picture may move and its light drift; 1 is usual
     held_out: Tensor | None = None  # (N,): what a method leaves out if it needs unseen pictures
     likeness: screening.Likeness | None = None  # which pictures are alike
@@ -64,5 +65,15 @@ class TrainingData:
             return torch.cat([resize(part.float(), size).to(x.dtype) for part in x.split(16)])
 
         keep = None if self.keep is None else (resize(1 - self.keep, size) == 0).float()
-        outliers = None if self.outliers is None else each(self.outliers)
-        return replace(self, images=each(self.images), keep=keep, outliers=outliers)
+        outliers, masks = (x if x is None else each(x) for x in (self.outliers, self.outlier_masks))
+        return replace(
+            self, images=each(self.images), keep=keep, outliers=outliers, outlier_masks=masks
+        )
+
+    def split_outliers(self) -> tuple[Tensor | None, Tensor | None]:
+        """Those with a place, with their masks as one more channel; and the others."""
+        if self.outliers is None or self.outlier_masks is None:
+            return None, self.outliers
+        placed = self.outlier_masks.flatten(1).any(1)
+        both = torch.cat([self.outliers, self.outlier_masks.to(self.outliers)], 1)
+        return both[placed] if placed.any() else None, None if placed.all() else both[~placed, :-1]

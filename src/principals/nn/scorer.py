@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from principals.data.input_spec import InputSpec
+from principals.errors import PrincipalsError
 from principals.nn.autoencoder import AutoEncoder
 from principals.nn.frontend import Frontend, resize
 
@@ -65,6 +66,16 @@ class Scorer(nn.Module, ABC):
         Each takes the same input, and shares this scorer's threshold.
         """
         return {}
+
+    def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
+        """Lower the scores of these good pictures, and of ones like them, below `threshold`.
+
+        No score of any picture may rise, so that a stated false-alarm rate still holds.
+        """
+        raise PrincipalsError(
+            "this model cannot learn single pictures. Fit again with them, or raise its threshold "
+            "with calibrate --keep-suspects"
+        )
 
     def typical(self) -> Tensor | None:
         """A (1, C, H, W) picture like those that it learned from, if it keeps one."""

@@ -124,6 +124,12 @@ class Guard(nn.Module):
         chosen = images[torch.arange(PROTOTYPES) % len(images)]
         self.prototypes.copy_(self._thumbnail(chosen))
 
+    def admit(self, x: Interval, level: float) -> None:
+        """Move each line outwards until it is no higher than `level` anywhere in these boxes."""
+        low, high = self.statistic_bounds(x)
+        reach = self.slopes.abs() * torch.stack([low.amin(0), -high.amax(0)])
+        self.offsets.copy_(self.offsets.minimum(level + reach))
+
     def set_range(self, seen: Interval, scores: Interval, independent: int) -> None:
         """Place the lines from the bounds of training pictures' statistics and network scores.
 

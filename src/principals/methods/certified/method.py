@@ -34,7 +34,7 @@ class Certified(Method):
     steps: int | None = None  # overrides the recipe
 
     options = ("steps",)
-    learns_from_outliers = True
+    learns_from_outliers, locator = True, "pretrained"
     limits: ClassVar = {"width": 256, "steps": 10**9}
 
     @classmethod

@@ -14,6 +14,9 @@ from principals.nn.interval import BoundedNet, Interval
 from principals.nn.scorer import BoundedScorer
 from principals.support.runtime import full_precision
 
+_PARDON_MARGIN = 0.25  # logits below the threshold, since the next such picture will differ
+_PARDON_SLACK = 1e-4  # more than any rounding of a resize
+
 
 class CertifiedScorer(BoundedScorer):
     """Features go through a network that gives each patch, or the whole image, a logit."""
@@ -84,6 +87,22 @@ class CertifiedScorer(BoundedScorer):
         twin = copy.copy(self)  # shares every weight
         twin.in_warmup = True
         return twin
+
+    def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
+        """Widen the guard's ranges, and lower the logits at just those places where they are high.
+
+        Both are weights like any other, so bounds hold afterwards as they did before.
+        """
+        head = self.net.layers()[-1]
+        with full_precision(x.device):
+            box = self.box(self.frontend(x), eps, _PARDON_SLACK)
+            self.guard.admit(box, threshold - HEAT_SPAN)
+            if (flagged := self.net_bounds(box).high > threshold - _PARDON_MARGIN).any():
+                if head.position_bias is None or self.pooling.passes:
+                    super().pardon(x, threshold, eps)
+                    return
+                highest = self.logit_bounds(box.part(flagged)).high.amax(0) + self.pooling.offset
+                head.position_bias -= (highest - threshold + _PARDON_MARGIN).relu()[..., None]
 
     def typical(self) -> Tensor:
         return self.features.reference

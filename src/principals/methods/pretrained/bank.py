@@ -57,21 +57,25 @@ def coreset(rows: Tensor, count: int) -> Tensor:
     return torch.cat(chosen)
 
 
+@torch.no_grad()
+def nearest(rows: Tensor, bank: Tensor, barred: Tensor | None = None) -> Tensor:
+    """For each of `rows`, the number of the nearest row of `bank` that is not `barred`."""
+    lengths, dtype = bank.square().sum(1), quick_type(rows.device)
+    lengths = lengths if barred is None else lengths.masked_fill(barred, torch.inf)
+    queries, keys, lengths = (-2 * rows).to(dtype), bank.to(dtype), lengths.to(dtype)
+    parts = [queries] if torch.compiler.is_exporting() else queries.split(_ROWS_AT_ONCE)
+    return torch.cat([_least(F.linear(part, keys, lengths).float()) for part in parts])
+
+
 def distances(x: Tensor, bank: Tensor, barred: Tensor | None = None) -> Tensor:
-    """From each vector of `x` to the nearest row of `bank` that is not `barred`.
+    """From each vector of `x` to the `nearest` row of `bank`.
 
     The bank may have only the leading components, and then stands at zero in the others. The
     search has no gradient; the distance to what it finds has.
     """
     rows, kept = x.flatten(0, -2), bank.shape[1]
-    with torch.no_grad():
-        lengths = bank.square().sum(1)
-        lengths = lengths if barred is None else lengths.masked_fill(barred, torch.inf)
-        dtype = quick_type(x.device)
-        queries, keys, lengths = (-2 * rows[:, :kept]).to(dtype), bank.to(dtype), lengths.to(dtype)
-        parts = [queries] if torch.compiler.is_exporting() else queries.split(_ROWS_AT_ONCE)
-        nearest = torch.cat([_least(F.linear(part, keys, lengths).float()) for part in parts])
-    squares = (rows[:, :kept] - bank[nearest]).square().sum(1) + rows[:, kept:].square().sum(1)
+    found = bank[nearest(rows[:, :kept], bank, barred)]
+    squares = (rows[:, :kept] - found).square().sum(1) + rows[:, kept:].square().sum(1)
     return (squares + 1e-12).sqrt().view(x.shape[:-1])
 
 

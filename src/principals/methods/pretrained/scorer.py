@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from principals.methods.pretrained.backbones import Backbone, Features
 from principals.methods.pretrained.bank import COMPONENTS, Whitening, distances
 from principals.methods.pretrained.head import Heads
+from principals.methods.pretrained.pardons import Pardons
 from principals.nn import Frontend
 from principals.nn.scorer import Scorer
 from principals.support.runtime import full_precision, only_float32, quick_type
@@ -23,6 +24,7 @@ BACKGROUND = 0.4
 # bfloat16 moves a score by well under this many units. One that is nearer to the threshold is
 # computed again in float32, so that a verdict does not depend on the processor.
 DOUBT = 0.3
+PARDON_REACH = 3.0  # units below the threshold
 HEAT_SPAN = 6.0  # units from the threshold to either end of the colour scale
 
 
@@ -71,6 +73,7 @@ class Memory(nn.Module):
     ) -> None:
         super().__init__()
         self.whitening, self.heads = whitening, heads
+        self.pardons = Pardons(len(whitening.mean)).to(bank.device)
         for name, tensor in {"bank": bank, "pictures": pictures, "typical": typical}.items():
             self.register_buffer(name, tensor)
 
@@ -88,25 +91,50 @@ class Memory(nn.Module):
         memory.register_load_state_dict_pre_hook(_make_room)
         return memory
 
-    def forward(self, features: Features) -> Opinions:
+    def forward(self, features: Features, picture_term: PictureTerm) -> Tensor:
+        """`patch_scores`, but lower wherever a pardon explains a patch better."""
         white = self.whitening(features.patches)
+        found = self.opinions(white, features.picture)
+        scores = self.patch_scores(found, picture_term)
+        if not len(self.pardons.patches):
+            return scores
+        distance, logit = self.pardons(white)
+        change = self._units(distance - found.distance, -logit)
+        return scores + change.clamp(max=0)
+
+    def opinions(self, white: Tensor, picture: Tensor) -> Opinions:
+        """Of whitened patches, and the description of their picture."""
         logits = self.heads(white.flatten(0, 1)).mean(0).view(white.shape[:2])
-        return Opinions(
-            distances(white, self.bank), logits, distances(features.picture, self.pictures)
-        )
+        return Opinions(distances(white, self.bank), logits, distances(picture, self.pictures))
 
     def patch_scores(self, found: Opinions, picture_term: PictureTerm) -> Tensor:
         """(B, patches), in units from a typical good picture's score."""
-        distance, contrast, logit, picture = self.typical.unbind()
-        novelty = (found.contrast() - contrast) / (UNIT * distance)
-        local = novelty + HEAD_WEIGHT * (found.logit - logit)
+        _, contrast, logit, picture = self.typical.unbind()
+        local = self._units(found.contrast() - contrast, found.logit - logit)
         return local + picture_term(found.picture[:, None] / picture)
+
+    def pardon(self, features: Features, picture_term: PictureTerm, level: float) -> None:
+        """Remember one good picture, and those of its patches that score above `level`."""
+        self.pictures = torch.cat([self.pictures, features.picture])
+        high, white = self(features, picture_term) > level, self.whitening(features.patches)
+        logits = self.opinions(white, features.picture).logit
+        self.pardons.add(white[high], logits[high] - self.typical[2])
+
+    def _units(self, distance: Tensor, logit: Tensor) -> Tensor:
+        return distance / (UNIT * self.typical[0]) + HEAD_WEIGHT * logit
 
 
 def _make_room(memory: Memory, saved: dict[str, Tensor], prefix: str, *_: object) -> None:
-    for name in ("bank", "pictures"):
-        rows, columns = max(1, len(saved[prefix + name])), getattr(memory, name).shape[1]
-        setattr(memory, name, memory.typical.new_empty(rows, columns))
+    """Give each list as many rows as were saved: at least one, but for the pardons."""
+    pardons = len(saved[f"{prefix}pardons.patches"])
+    rows = {name: max(1, len(saved[prefix + name])) for name in ("bank", "pictures")}
+    for owner, counts in (
+        (memory, rows),
+        (memory.pardons, {"patches": pardons, "logits": pardons}),
+    ):
+        for name, count in counts.items():
+            blank = getattr(owner, name)
+            setattr(owner, name, blank.new_empty(count, *blank.shape[1:]))
 
 
 class PretrainedScorer(Scorer):
@@ -139,16 +167,20 @@ class PretrainedScorer(Scorer):
         self.threshold = self.threshold.new_tensor(thresholds[0])
         return thresholds[0]
 
+    def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
+        # Patches that merely come close are kept too, since the next such picture will differ.
+        for picture in x.split(1):
+            features = self.backbone(self.frontend(picture))
+            self.memory.pardon(features, self.picture_term, threshold - PARDON_REACH)
+
     def _patch_scores(self, x: Tensor) -> Tensor:
         with full_precision(x.device):
             x = self.frontend(x)
-            patches = self._one_pass(x)
+            patches = self.memory(self.backbone(x), self.picture_term)
             if quick_type(x.device) == torch.float32:
                 return patches
             if (close := (top_mean(patches) - self.threshold).abs() < DOUBT).any():
                 with only_float32():
-                    patches = patches.index_put((close,), self._one_pass(x[close]))
+                    again = self.memory(self.backbone(x[close]), self.picture_term)
+                return patches.index_put((close,), again)
             return patches
-
-    def _one_pass(self, x: Tensor) -> Tensor:
-        return self.memory.patch_scores(self.memory(self.backbone(x)), self.picture_term)

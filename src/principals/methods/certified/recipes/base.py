@@ -112,7 +112,7 @@ class PatchRecipe(Recipe):
         spoiled, normal = (
             torch.cat(parts) for parts in zip(*map(self._labels, bank.split(64)), strict=True)
         )
-        known_bad = self.data.outliers
+        _, known_bad = self.data.split_outliers()
         if known_bad is not None:
             known_bad = known_bad.repeat(1, len(self.lags), 1, 1)
 

@@ -1,6 +1,7 @@
 """Local defects on parts and textures: is any patch unlike the good ones?"""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from principals.data.splits import evenly
@@ -18,6 +19,7 @@ from principals.methods.synthesis.drawing import (
     uniform,
     warp,
 )
+from principals.methods.synthesis.transplants import nudged, transplanted
 from principals.methods.synthesis.variation import varied
 from principals.nn import Frontend
 from principals.nn.interval import BoundedConv, BoundedNet
@@ -25,6 +27,7 @@ from principals.nn.interval import BoundedConv, BoundedNet
 BATCH_PIXELS = 8 * TILE**2
 ALIGNED = 0.9  # the share of variance that the mean image explains in aligned data
 TEXTURE = 0.15  # and in a texture, which has no layout
+TRANSPLANTED = 0.4  # the share of real defects that are moved to a good picture
 VISIBLE = 0.025  # the least change, beyond eps, that counts as a defect
 
 
@@ -37,6 +40,7 @@ class Local(PatchRecipe):
     stride, coverage = 8, 1 / 16
     normal_weight, hard_weight = 2.0, 0.3
     aligned = texture = False
+    defects: Tensor | None = None  # real ones, each with its mask as one more channel
 
     @classmethod
     def untrained(cls, frontend: Frontend, width: int) -> CertifiedScorer:
@@ -63,7 +67,7 @@ class Local(PatchRecipe):
         return cls.default_steps if eps <= 4 / 255 else cls.default_steps * 3 // 4
 
     def prepare(self) -> Loss:
-        x = self._sample()
+        x, self.defects = self._sample(), self.data.split_outliers()[0]
         variance, mean = torch.var_mean(x, 0, correction=0, keepdim=True)
         explained = 1 - variance.mean() / (x.var((0, 2, 3)).mean() + 1e-9) * len(x) / (len(x) - 1)
         self.aligned, self.texture = bool(explained > ALIGNED), bool(explained < TEXTURE)
@@ -112,7 +116,19 @@ class Local(PatchRecipe):
         change = (spoiled - good).abs().amax(1, keepdim=True)
         # A change counts for up to four times its area if it is strong, so that cracks count too.
         strength = change / (VISIBLE + self.data.eps)
-        return spoiled, (strength > 1) * (strength / 8).clamp(0.25, 1), change > 1 / 255
+        made_up = spoiled, (strength > 1) * (strength / 8).clamp(0.25, 1), change > 1 / 255
+        if self.defects is None or turn % 2 == 0:
+            return made_up
+        return self._real(self.defects[self.draw(count, self.defects)].float(), good)
+
+    def _real(self, defects: Tensor, good: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The same from real defects. Their masks are rough, so a wide rim is left unlabelled."""
+        whole = nudged(
+            defects, *((0.03, 0.03, False) if self.aligned else (0.1, 0.15, self.texture))
+        )
+        found = torch.where(uniform(good) < TRANSPLANTED, transplanted(defects, good), whole)
+        masks = found[:, -1:]
+        return found[:, :-1], masks, F.max_pool2d(masks, 9, 1, 4) > 0.05
 
     def _good(self, count: int) -> Tensor:
         """Training images, varied as far as their kind allows, so that none is memorised."""
