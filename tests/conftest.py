@@ -48,6 +48,7 @@ def backbone(tmp_path_factory):
     folder = str(write_dinov2(tmp_path_factory.mktemp("backbone")))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("principals.methods.pretrained.hub.DEFAULT_BACKBONE", folder)
+        patch.setattr("principals.methods.pretrained.head.STEPS", 40)
         yield folder
 
 

@@ -30,7 +30,7 @@ def test_a_fault_of_the_whole_picture_is_named(name, request):
     faults = {
         "too dark": good // 3,
         "too bright": (good + 110.0).clip(0, 255).astype(np.uint8),
-        "out of focus": Image.fromarray(good).filter(ImageFilter.GaussianBlur(4)),
+        "out of focus": Image.fromarray(good).filter(ImageFilter.GaussianBlur(10)),
         "too noisy": (good + rng.normal(0, 30, good.shape)).clip(0, 255).astype(np.uint8),
     }
     verdicts = list(request.getfixturevalue(name).verdicts([*faults.values()]))

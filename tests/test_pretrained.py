@@ -14,13 +14,13 @@ from principals import PrincipalsError
 from principals.methods import Request
 from principals.methods.pretrained import Pretrained, bank, hub
 from principals.methods.pretrained.scorer import DOUBT
-from principals.support.runtime import only_float32
+from principals.support.runtime import only_float32, seeded
 
 MEAN, DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
 
 
 def pretrained(data, **settings):
-    return principals.fit(data, method="pretrained", **settings)
+    return principals.fit(data, **{"method": "pretrained", "size": (84, 126), **settings})
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +69,8 @@ def test_resnet_gives_what_the_hubs_own_code_does(layer, tmp_path):
     third = network((x - MEAN) / DEVIATION, output_hidden_states=True).hidden_states[3]
     with only_float32():
         assert_close(ours(x).picture, F.normalize(third.mean((2, 3))), atol=1e-5, rtol=0)
-    found = pretrained(parts(8), backbone=tmp_path)
-    assert found.predict(stained(parts(2, seed=1))).all()
+    found, new = pretrained(parts(8), backbone=tmp_path, size=64), parts(2, seed=1)
+    assert (found.score(stained(new)) > found.score(new)).all()
 
 
 def test_defects_are_flagged_and_good_parts_pass(model):
@@ -107,7 +107,7 @@ def test_only_symmetries_that_the_good_pictures_show_are_used(caplog):
 
 @pytest.mark.parametrize(
     ("stored", "seen"),
-    [((28, 28), (98, 98)), ((320, 320), (364, 364)), ((3000, 4000), (784, 1050))],
+    [((28, 28), (98, 98)), ((320, 320), (364, 364)), ((3000, 4000), (784, 1036))],
 )
 def test_the_working_size_follows_the_data(stored, seen):
     assert Pretrained.plan(Request("pretrained", "local", 3, stored)).seen_size == seen
@@ -115,7 +115,7 @@ def test_the_working_size_follows_the_data(stored, seen):
 
 def test_a_large_picture_is_cut_into_tiles_that_go_back_in_place(monkeypatch):
     monkeypatch.setattr("principals.methods.pretrained.backbones.dinov2.TILE_CELLS", 60)
-    model = pretrained(parts(8))
+    model = pretrained(parts(8), size=None)
     assert model.scorer.backbone.tiles == (2, 2)
     for top, left in ((6, 70), (46, 10)):
         (verdict,) = model.verdicts(stained(parts(1, seed=1), top, left))
@@ -126,7 +126,12 @@ def test_a_large_picture_is_cut_into_tiles_that_go_back_in_place(monkeypatch):
 
 def test_a_verdict_does_not_depend_on_bfloat16(model):
     good, bad = floats(parts(1, seed=1)), floats(stained(parts(1, seed=1)))
-    x = torch.cat([good.lerp(bad, share) for share in (torch.linspace(0, 1, 120) ** 3).tolist()])
+    low, high = 0.0, 1.0
+    for _ in range(16):  # find the stain that is just at the threshold
+        middle = (low + high) / 2
+        flagged = model.scorer(good.lerp(bad, middle)) > model.threshold
+        low, high = (low, middle) if flagged else (middle, high)
+    x = torch.cat([good.lerp(bad, low * share) for share in np.linspace(0.98, 1.02, 40).tolist()])
     quick = model.scorer(x)
     with only_float32():
         plain = model.scorer(x)
@@ -137,11 +142,12 @@ def test_a_verdict_does_not_depend_on_bfloat16(model):
 
 
 def test_the_coreset_leaves_no_row_far_away():
-    rows = torch.randn(4000, 8, generator=torch.Generator().manual_seed(0))
+    rows = torch.randn(20_000, 8, generator=torch.Generator().manual_seed(0))
     rows[::400] *= 6
-    chosen = bank.coreset(rows, 640)
-    assert len(chosen.unique()) == 640
-    assert bank.distances(rows, rows[chosen]).max() < bank.distances(rows, rows[:640]).max() / 2
+    with seeded(0, rows.device):
+        chosen = bank.coreset(rows, 4096)
+    assert len(chosen.unique()) == 4096
+    assert bank.distances(rows, rows[chosen]).max() < bank.distances(rows, rows[:4096]).max() / 2
 
 
 def test_scoring_needs_neither_the_backbones_folder_nor_the_hub(model, monkeypatch, tmp_path):

@@ -95,24 +95,27 @@ def conformal(evidence: Evidence, rate: float) -> tuple[list[float], Calibration
     A part takes the k-th largest of its n scores. A new picture that is exchangeable with the n
     exceeds that with probability at most k / (n + 1); given the n, that probability is
     Beta(k, n + 1 - k). The first part's suspects lie above its threshold, so they add to its k and
-    its n. Parts' rates add, and a floor can only lower them.
+    its n. Passing them over picks a threshold just below a gap in the scores, which raises its
+    rate a little; counting one more suspect covers that. Parts' rates add, and a floor can only
+    lower them.
     """
     from scipy.special import betaincinv
 
     parts = len(evidence.scores)
     thresholds, mean, bound = [0.0] * parts, 0.0, 0.0
+    counted = evidence.suspects + bool(evidence.suspects)
     for part in reversed(range(parts)):
         scores, floor = evidence.scores[part], evidence.floors[part]
         if not (n := len(scores)):
             raise PrincipalsError("no good pictures are left to set a threshold on")
         allowed = SECOND_PART_SHARE * rate if part else rate - mean
         # A few suspects are likely to be good, so they use up some of the allowed false alarms.
-        spent = 0 if part else min(evidence.suspects, round(GOOD_SUSPECTS * n))
+        spent = 0 if part else min(counted, round(GOOD_SUSPECTS * n))
         k = min(n, max(1, math.floor(allowed * (n + 1) + 1e-9) - spent))
         level = float(scores.sort().values[n - k]) + (SECOND_PART_CAUTION / n if part else 0)
         thresholds[part] = level if floor is None else max(level, floor)
         if not part:
-            k, n = k + evidence.suspects, n + evidence.suspects
+            k, n = min(k + counted, n + evidence.suspects), n + evidence.suspects
         mean += k / (n + 1)
         bound += float(betaincinv(k, n + 1 - k, 1 - 0.05 / parts))
     rates = min(mean, 1.0), min(bound, 1.0)

@@ -85,4 +85,5 @@ class Explainer:
 def _finer(heat: Tensor, item: Item) -> list[Scores]:
     times = _FINER if math.prod(heat.shape[2:]) <= _COARSE_CELLS else 1
     size = [min(times * own, most) for own, most in zip(heat.shape[2:], item.size, strict=True)]
-    return list(F.interpolate(heat, size, mode="bilinear")[:, 0].cpu().numpy())
+    # A broken model's pictures get no verdict, but they do pass through here.
+    return list(F.interpolate(heat, size, mode="bilinear")[:, 0].nan_to_num().cpu().numpy())

@@ -10,7 +10,7 @@ from principals.verdicts import Region, Scores
 
 # A region ends where the heat has fallen to this share of the way from the picture's background to
 # its own peak. A fixed level would make a strong defect look large, and lose a faint one.
-EDGE = 0.55
+EDGE = 0.65
 _BACKGROUND = 0.25  # the quantile of a picture's heat that stands for its sound parts
 _NEIGHBOURS = np.ones((3, 3), bool)
 
@@ -30,7 +30,6 @@ def locate(heat: Scores, level: float) -> Places:
     """The places that are hotter than `level`, or else the hottest one."""
     from scipy import ndimage
 
-    heat = np.nan_to_num(heat)  # a broken model's pictures get no verdict, but they do come here
     rank = int(_BACKGROUND * heat.size)
     background, top = np.partition(heat.ravel(), rank)[rank], heat.max()
     start = min(level, background + EDGE * (top - background))

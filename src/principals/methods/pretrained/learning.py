@@ -21,10 +21,8 @@ from principals.support.progress import log, track
 
 BANK_PICTURES = 12  # the bank has as many patches as this many pictures, within BANK_SIZES
 BANK_SIZES = (2048, 12288)
-VIEWS, LEAST_VIEWS = (
-    64,
-    24,
-)  # varied copies bring a small set up to the first; any set gets the second
+VIEWS = 64  # varied copies bring a small set up to this many pictures
+LEAST_VIEWS = 24  # any set gets this many copies
 SPOILED_VIEWS = 32
 SCREENINGS = 3  # rounds of taking suspects out, since one defect can hide another like it
 _SYMMETRY_PROBES, _SYMMETRY_BANK = 4, 24  # pictures
@@ -72,8 +70,10 @@ class Learning:
             return fit.scores(self._features(x.split(1), rows), self.picture_term)[:, None]
 
         scorer = PretrainedScorer(self.frontend, self.backbone, fit.memory, self.picture_term)
-        floors = (variation_floor(of_copies, data.tolerance),)
-        return Fitted(scorer, scores[:, None], scores[:, None], suspects, ~suspects, floors, blind)
+        floor, trained = variation_floor(of_copies, data.tolerance), ~suspects
+        if floor is not None:  # no worse than a good picture that has moved, so no defect
+            suspects = suspects & (scores > floor)
+        return Fitted(scorer, scores[:, None], scores[:, None], suspects, trained, (floor,), blind)
 
     def _draw(self, count: int) -> Tensor:
         """Random rows, each as often as any other."""
