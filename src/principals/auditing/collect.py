@@ -4,24 +4,20 @@ import json
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from principals import metrics
+from principals.auditing import truth
 from principals.auditing.result import Example
 from principals.auditing.worst_case import WHOLE, WorstCase
-from principals.data.masks import read_mask
 from principals.data.reader import Batch
 from principals.data.sources import ImageFiles, Source
 from principals.errors import PrincipalsError
-from principals.nn.frontend import resize
+from principals.metrics import PixelMetrics
 from principals.nn.scorer import Scorer
 from principals.support import storage
 from principals.support.pictures import PictureFolder, to_image
 
 EXAMPLES_EACH = 4
-_PIXELS = 8_000_000  # at most, for pixel AUROC; a random share of them where there are more
 
 
 class Hardest:
@@ -50,15 +46,13 @@ def _ease(example: Example) -> float:
 class PixelScores:
     """Clean heat against defect masks, where every anomalous test image has one."""
 
-    def __init__(self, sources: list[Source], images: int) -> None:
+    def __init__(self, sources: list[Source]) -> None:
         self.complete = all(
             isinstance(source, ImageFiles) and len(source.masks) == source.total()
             for source in sources
             if source.anomalous is not False
         )
-        self.each, self.rng = _PIXELS // images, np.random.default_rng(0)
-        self.heat: list[NDArray[np.float32]] = []
-        self.defects: list[NDArray[np.bool_]] = []
+        self.metrics = PixelMetrics()
 
     @torch.no_grad()
     def add(self, batch: Batch, case: WorstCase) -> None:
@@ -67,19 +61,7 @@ class PixelScores:
         if not self.complete or not isinstance(scorer, Scorer):
             return
         for item, heat in zip(batch.items, scorer.heatmap(case.canvas.pixels).cpu(), strict=True):
-            defect = torch.zeros_like(heat)
-            if item.anomalous and isinstance(item.source, ImageFiles):
-                mask = read_mask(item.source.masks[item.position])[None, None]
-                defect = resize(mask.float(), (heat.shape[0], heat.shape[1]))
-            rows = self.rng.permutation(heat.numel())[: self.each]
-            self.heat.append(heat.flatten().numpy()[rows])
-            self.defects.append(defect.flatten().numpy()[rows] > 0.5)
-
-    def auroc(self) -> float | None:
-        """None without masks."""
-        if not any(defect.any() for defect in self.defects):
-            return None
-        return metrics.auroc(np.concatenate(self.defects), np.concatenate(self.heat))
+            self.metrics.add(heat.numpy(), truth.defects(item, (heat.shape[0], heat.shape[1])))
 
 
 class SavedImages:

@@ -70,6 +70,11 @@ class Tally(NamedTuple):
     of: int
     share: Estimate
 
+    def cells(self) -> tuple[str, str, str]:
+        """The count, the share and its interval, for a table."""
+        share = self.share
+        return f"{self.flagged} of {self.of}", f"{share.value:.1%}", f"({share.percent()})"
+
     def to_json(self) -> dict[str, Any]:
         """With the share and its interval side by side."""
         share, interval = self.share
@@ -105,6 +110,18 @@ class Scored:
         )
         labels = [key[0] for key, _ in stretches]
         return labels.count(False), labels.count(True)
+
+    def about_intervals(self) -> str:
+        """What a reader should know of them."""
+        text = "ranges are 95% confidence intervals"
+        if sum(self.independent) < len(self.items):
+            return f"{text}, which count each stretch of video with one label as one sample"
+        return text
+
+    def take(self, rows: list[int]) -> "Scored":
+        """Some of the pictures."""
+        scores = {kind: values[rows] for kind, values in self.scores.items()}
+        return Scored([self.items[row] for row in rows], scores, self.threshold)
 
     @property
     def auroc(self) -> Figures:

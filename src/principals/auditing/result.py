@@ -115,10 +115,7 @@ class Audit(Scored):
             lines.append("this model was trained with outliers")
         if self.threshold is None:
             lines.append("give a threshold to count the defects flagged and the false alarms")
-        intervals = "ranges are 95% confidence intervals"
-        if sum(self.independent) < len(self.items):
-            intervals += ", which count each stretch of video with one label as one sample"
-        return [*lines, intervals, "FPR at 95% TPR takes normal as the positive class"]
+        return [*lines, self.about_intervals(), "FPR at 95% TPR takes normal as the positive class"]
 
     def to_json(self) -> dict[str, Any]:
         """The record that `audit --json` writes."""

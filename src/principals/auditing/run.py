@@ -149,7 +149,7 @@ def _run(
     total, items, failures, copies = splits.size(sources), list[Item](), list[Failure](), False
     scores = defaultdict[str, defaultdict[str, list[Tensor]]](lambda: defaultdict(list))
     alone = defaultdict[str, list[Tensor]](list)
-    hardest, pixels = Hardest(), PixelScores(sources, total)
+    hardest, pixels = Hardest(), PixelScores(sources)
     for batch in track(target.batches(sources), "attacking", total, length):
         if isinstance(batch, Failure):
             failures.append(batch)
@@ -188,7 +188,7 @@ def _run(
         apart=[name for name in alone if not ATTACKS[name].within_eps],
         checks=checks,
         masked=bool(masked) or (config.eps > 0 and target.gave_no_gradient),
-        pixel_auroc=pixels.auroc(),
+        pixel_auroc=pixels.metrics.auroc(),
         settings={
             "each_window_attacked_alone": len(target.input_spec.lags) > 1,
             "attacked_through_copies": copies,

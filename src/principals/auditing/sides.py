@@ -1,5 +1,6 @@
-"""Labelled test data, from any of the three ways to give it."""
+"""Labelled test data, from any of the ways to give it."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 
 from principals.data import named, splits
 from principals.data.discovery import Data, find
-from principals.data.labels import label_clips
+from principals.data.labels import label_clips, label_folders
 from principals.data.sources import DEFAULT_FPS, Source
 from principals.errors import PrincipalsError
 from principals.support.storage import PathLike
@@ -17,7 +18,7 @@ from principals.support.storage import PathLike
 def labelled(
     normal: Data, anomalous: Data, labels: PathLike | None, fps: float | None, channels: int | None
 ) -> list[Source]:
-    """Two sides, videos with a label file, or a named set alone."""
+    """Two sides, videos with a label file, a named set, or folders sorted by label."""
     if anomalous is not None:
         if labels is not None:
             raise PrincipalsError("give either a label file or anomalous data, not both")
@@ -25,12 +26,22 @@ def labelled(
         return [*_side(normal, False, fps, channels), *_side(anomalous, True, fps, channels)]
     if labels is not None:
         return label_clips(find(normal, fps=fps or DEFAULT_FPS), Path(labels))
-    sources = find(normal, fps=fps)
+    given = normal if isinstance(normal, list | tuple) and normal else [normal]
+    sources = [source for data in given for source in _self_labelled(data, fps)]
     if any(source.anomalous is None for source in sources):
         raise PrincipalsError(
-            "an audit needs labels: a named set, --normal with --anomalous, or videos with --labels"
+            "this needs labels: a folder with good/ and a folder for each type of defect, "
+            "a named set, --normal with --anomalous, or videos with --labels"
         )
     return sources
+
+
+def _self_labelled(data: Data, fps: float | None) -> list[Source]:
+    if isinstance(data, str | os.PathLike) and not named.parse(data):
+        for folder in (Path(data) / "test", Path(data)):
+            if folder.is_dir() and (sources := label_folders(folder, fps)):
+                return sources
+    return find(data, fps=fps)
 
 
 def _side(data: Data, anomalous: bool, fps: float | None, channels: int | None) -> Iterator[Source]:

@@ -1,4 +1,4 @@
-"""Frame labels for videos, from a CSV of inclusive, zero-based frame ranges."""
+"""Test labels, from the names of folders or from a CSV of inclusive, zero-based frame ranges."""
 
 import csv
 import re
@@ -8,10 +8,30 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from principals.data.folders import clip_sources, media_files, subfolders
 from principals.data.sources import Source
 from principals.errors import PrincipalsError
 
 COLUMNS = ("video", "first_frame", "last_frame")
+GOOD_FOLDERS = ("good", "normal", "ok")
+MASK_FOLDERS = ("ground_truth", "masks")
+
+
+def label_folders(folder: Path, fps: float | None) -> list[Source]:
+    """Mark what is in `folder`/good as normal, and what is in the folders beside it as anomalous.
+
+    The list is empty if there is no such folder.
+    """
+    if not any(part.name.lower() in GOOD_FOLDERS for part in subfolders(folder)):
+        return []
+    sources = []
+    for source in clip_sources(media_files(folder), fps):
+        top, *rest = (first := source.files()[0]).relative_to(folder).parts
+        if not rest:
+            raise PrincipalsError(f"{first} has no label: move it into one of the folders there")
+        if top.lower() not in MASK_FOLDERS:
+            sources.append(replace(source, anomalous=top.lower() not in GOOD_FOLDERS))
+    return sources
 
 
 def label_clips(clips: Sequence[Source], table: Path) -> list[Source]:

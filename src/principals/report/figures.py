@@ -12,6 +12,7 @@ from PIL import Image
 
 from principals import metrics
 from principals.auditing import Audit
+from principals.auditing.figures import Scored
 from principals.support import storage
 from principals.support.outputs import png_mark
 
@@ -52,9 +53,9 @@ def lines(series: Series, x_label: str, y_label: str, marker: str = "") -> Figur
     return figure
 
 
-def roc(audit: Audit) -> Figure:
+def roc(scored: Scored) -> Figure:
     """Detections against false alarms."""
-    curves = {name: metrics.roc(audit.anomalous, scores) for name, scores in audit.scores.items()}
+    curves = {name: metrics.roc(scored.anomalous, scores) for name, scores in scored.scores.items()}
     return lines(curves, "false alarms", "detections")
 
 
@@ -70,15 +71,26 @@ def draw_histogram(
     plot.spines["left"].set_visible(False)
 
 
-def histograms(audit: Audit) -> Figure:
+def histograms(scored: Scored) -> Figure:
     """Scores of each kind, with the threshold."""
-    figure, axes = panels(1, len(audit.scores), 3.1, 2.4)
-    for plot, (name, scores) in zip(axes, audit.scores.items(), strict=True):
-        draw_histogram(plot, scores, audit.anomalous, list(audit.scores.values()))
+    figure, axes = panels(1, len(scored.scores), 3.1, 2.4)
+    for plot, (name, scores) in zip(axes, scored.scores.items(), strict=True):
+        draw_histogram(plot, scores, scored.anomalous, list(scored.scores.values()))
         plot.set(title=name, xlabel="score")
-        if audit.threshold is not None:
-            plot.axvline(audit.threshold, color="black", linestyle=":", label="threshold")
+        if scored.threshold is not None:
+            plot.axvline(scored.threshold, color="black", linestyle=":", label="threshold")
     axes[0].legend(frameon=False, fontsize=8)
+    return figure
+
+
+def histogram(scored: Scored, limits: tuple[float, float]) -> Figure:
+    """Clean scores with the threshold. Those beyond `limits` go into the last bin."""
+    figure, (plot,) = panels(1, 1, 4.6, 3.4)
+    scores = scored.scores["clean"].clip(*limits)
+    draw_histogram(plot, scores, scored.anomalous, scores)
+    plot.axvline(scored.threshold or 0.0, color="black", linestyle=":", label="threshold")
+    plot.set(xlabel="score")
+    plot.legend(frameon=False, fontsize=8)
     return figure
 
 
@@ -96,20 +108,20 @@ def comparison(audits: Mapping[str, Audit]) -> Figure:
     return figure
 
 
-def timelines(audit: Audit) -> list[tuple[str, Figure]]:
+def timelines(scored: Scored) -> list[tuple[str, Figure]]:
     """For each clip, its name and its scores over time, with anomalous frames shaded."""
-    found, items = [], audit.items
+    found, items = [], scored.items
     frames = (row for row, item in enumerate(items) if item.time is not None)
     for name, group in groupby(frames, lambda row: items[row].source.name):
         rows = list(group)
         times = [items[row].time or 0.0 for row in rows]
         figure, (plot,) = panels(1, 1, 4.6, 1.7)
-        for kind, scores in audit.scores.items():
+        for kind, scores in scored.scores.items():
             plot.plot(times, scores[rows], ".-", color=COLOURS[kind], lw=1, ms=2, label=kind)
         shade = {"color": ANOMALOUS, "alpha": 0.15, "transform": plot.get_xaxis_transform()}
         plot.fill_between(times, 0, 1, where=[items[r].anomalous for r in rows], **shade)  # type: ignore[arg-type]
-        if audit.threshold is not None:
-            plot.axhline(audit.threshold, color="black", linestyle=":")
+        if scored.threshold is not None:
+            plot.axhline(scored.threshold, color="black", linestyle=":")
         plot.set(xlabel="seconds", ylabel="score")
         found.append((name, figure))
         if len(found) == MAX_TIMELINES:
