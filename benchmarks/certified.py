@@ -8,7 +8,6 @@ surfaces.py makes `weave`, `mesh`, `wood`, `leather`, `tile` and `turned-bottle`
 """
 
 import argparse
-import json
 import re
 import sys
 import time
@@ -17,6 +16,7 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import records
 import torch
 from surfaces import surface
 
@@ -25,7 +25,6 @@ from principals import metrics
 from principals.data.named import parse
 
 ROOT = Path(__file__).resolve().parents[1]
-RECORDS = ROOT / "docs/results/certified.jsonl"
 
 
 def elpv():
@@ -71,9 +70,9 @@ def run(data, eps, seed):
     }
 
 
-def table(records):
+def table(fits):
     groups = defaultdict(list)
-    for record in records:
+    for record in fits:
         if "eps" in record:
             groups[re.sub(r":\d$", "", record["data"]), record["eps"]].append(record)
     print("| Data | eps | Fits | Clean | Certified | Sample: clean, attacked, certified |")
@@ -88,17 +87,12 @@ def table(records):
         print(f"| {data} | {eps:g}/255 | {len(group)} | {' | '.join(cells)} | {sample} |")
 
 
-def read():
-    return [*map(json.loads, RECORDS.read_text().splitlines())] if RECORDS.exists() else []
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*")
     for task in parser.parse_args().tasks:
-        if task not in {record["task"] for record in read()}:
+        if task not in records.read("certified"):
             data, eps, seed = re.fullmatch(r"([^@/]+)(?:@([\d.]+))?(?:/(\d+))?", task).groups()
             found = neighbours() if data == "elpv-neighbours" else run(data, eps, int(seed or 0))
-            with RECORDS.open("a") as file:
-                print(json.dumps({"task": task, "data": data, **found}), file=file)
-    table(read())
+            records.put("certified", task, {"task": task, "data": data, **found})
+    table(records.read("certified").values())

@@ -17,6 +17,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import pages
 import torch
 import torch.nn.functional as F
 from literal import Literal, training_step
@@ -298,10 +299,14 @@ if __name__ == "__main__":
     where = (
         torch.cuda.get_device_name() if race.gpu else f"{torch.get_num_threads()} processor threads"
     )
-    head = [f"# Speed on {where}, PyTorch {torch.__version__}", ""]
+    head = [f"{where}, PyTorch {torch.__version__}.", ""]
     head += [
         "| Work | Ours | Baseline | Its time | Its time / ours | Notes |",
         "| --- | --: | --- | --: | --: | --- |",
     ]
-    out = arguments.out or HERE.parent / f"docs/results/speed-{race.device.type}.md"
-    out.write_text("\n".join([*head, *race.rows]) + "\n")
+    text = "\n".join([*head, *race.rows])
+    if arguments.out:
+        arguments.out.write_text(text + "\n")
+    else:
+        pages.put_table("speed", f"On {race.device.type.upper()}", text)
+        pages.write()

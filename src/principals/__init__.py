@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from principals.alarms import Alarms
     from principals.auditing import Audit, audit
     from principals.data.sources import Failure
+    from principals.estimator import NoveltyDetector
+    from principals.evaluating import Evaluation, evaluate
     from principals.exporting import export
     from principals.fitting import fit
     from principals.model import Model, load
@@ -20,13 +22,16 @@ __version__ = VERSION
 __all__ = [
     "Alarms",
     "Audit",
+    "Evaluation",
     "Failure",
     "Model",
+    "NoveltyDetector",
     "PrincipalsError",
     "Region",
     "Verdict",
     "attacks",
     "audit",
+    "evaluate",
     "export",
     "fit",
     "leaking",
@@ -39,11 +44,14 @@ __all__ = [
 _HOMES = {
     "Alarms": "alarms",
     "Audit": "auditing",
+    "Evaluation": "evaluating",
     "Failure": "data.sources",
     "Model": "model",
+    "NoveltyDetector": "estimator",
     "Region": "verdicts",
     "Verdict": "verdicts",
     "audit": "auditing",
+    "evaluate": "evaluating",
     "export": "exporting",
     "fit": "fitting",
     "load": "model",

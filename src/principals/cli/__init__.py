@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 import principals
-from principals.cli import audit, bench, fit, leak, model, score
+from principals.cli import audit, bench, evaluate, fit, leak, model, score
 from principals.cli.common import BAD_INPUT
 from principals.errors import PrincipalsError
 from principals.support.text import plain
@@ -30,7 +30,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
-    *(fit.demo, fit.fit, score.score, audit.audit),
+    *(fit.demo, fit.fit, score.score, evaluate.evaluate, audit.audit),
     *(model.calibrate, model.info, model.export, bench.bench),
 ):
     app.command()(command)

@@ -73,6 +73,8 @@ def _is_bench_figure(path: Path) -> bool:
 RECOGNISERS: dict[str, Callable[[Path], bool]] = {
     "audit record": partial(_has_fields, {"format", "eps", "auroc", "gradients_masked"}),
     "audit report": partial(_is_page, "Robustness audit"),
+    "evaluation record": partial(_has_fields, {"format", "auroc", "detected", "missed"}),
+    "evaluation report": partial(_is_page, "Evaluation"),
     "leak record": partial(_has_fields, {"format", "features", "dropped", "alpha", "beta"}),
     "leak evaluation": partial(_has_fields, {"Err", "Grad", "Pert not found", "clean"}),
     "list of attacked images": partial(
