@@ -1,10 +1,12 @@
 """Builds and trains the certified scorer for any kind of data."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import torch
+from torch import Tensor
 
 from principals.data.splits import evenly
 from principals.methods.base import Method, Request
@@ -19,6 +21,7 @@ from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.interval import Interval
 from principals.nn.training import run_training, training_steps, trapezoid
+from principals.support.runtime import mixed_precision
 
 RECIPES: dict[str, type[Recipe]] = {"whole": Whole, "local": Local, "video": Video}
 WEIGHT_DECAY = 0.1
@@ -69,9 +72,14 @@ class Certified(Method):
             layer.start()
         progress = torch.arange(steps, device=data.images.device) / steps
         radii = recipe.radius() * (progress / recipe.ramp()).clamp(max=1) ** 2
+
+        def at_step(step: int) -> Tensor:
+            with mixed_precision(data.images.device) if recipe.hurried else nullcontext():
+                return loss(radii[step])
+
         run = training_steps(
             scorer,
-            lambda step: loss(radii[step]),
+            at_step,
             trapezoid(steps),
             recipe.learning_rate,
             WEIGHT_DECAY,

@@ -34,7 +34,8 @@ class Whitening(nn.Module):
         return cls(mean, matrix.to(rows))
 
     def forward(self, patches: Tensor) -> Tensor:
-        return (patches - self.mean) @ self.matrix
+        dtype = quick_type(patches.device)
+        return ((patches - self.mean).to(dtype) @ self.matrix.to(dtype)).float()
 
 
 def coreset(rows: Tensor, count: int) -> Tensor:
@@ -45,13 +46,15 @@ def coreset(rows: Tensor, count: int) -> Tensor:
     if len(rows) <= count + 8 * _CENTRES_AT_ONCE:
         return torch.arange(len(rows), device=rows.device)
     sketch = rows @ torch.randn(rows.shape[1], _SKETCH, device=rows.device)
+    sketch = sketch.to(quick_type(rows.device))
     gaps = torch.full((len(rows),), torch.inf, device=rows.device)
     chosen = [torch.randperm(len(rows), device=rows.device)[:_CENTRES_AT_ONCE]]
-    lengths = sketch.square().sum(1)
+    lengths = sketch.float().square().sum(1)
     while len(chosen) * _CENTRES_AT_ONCE < count:
         last = chosen[-1]
-        squares = torch.addmm(lengths[last, None], sketch[last], sketch.T, alpha=-2)
-        gaps = gaps.minimum(squares.amin(0) + lengths).index_fill_(0, last, -torch.inf)
+        centres, offsets = -2 * sketch[last], lengths[last, None].to(sketch.dtype)
+        squares = [torch.addmm(offsets, centres, part.T).amin(0) for part in sketch.split(4096)]
+        gaps = gaps.minimum(torch.cat(squares) + lengths).index_fill_(0, last, -torch.inf)
         farthest = gaps.topk(8 * _CENTRES_AT_ONCE).indices
         chosen.append(farthest[torch.randperm(len(farthest))[:_CENTRES_AT_ONCE]])
     return torch.cat(chosen)

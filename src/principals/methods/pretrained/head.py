@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from principals.nn.training import training_steps
+from principals.support.runtime import mixed_precision
 
 HIDDEN = 64
 STEPS, LEARNING_RATE = 250, 4e-3
@@ -43,11 +44,11 @@ class Heads(nn.Module):
         good_rows, bad_rows = batches(good_folds, GOOD_BATCH), batches(bad_folds, DEFECT_BATCH)
 
         def loss(step: int) -> Tensor:
-            defects = bad[bad_rows[step]].float()
-            misses = F.softplus(-self(defects + NOISE * torch.randn_like(defects)))
-            return (
-                misses.mean() + GOOD_WEIGHT * F.softplus(self(good[good_rows[step]].float())).mean()
-            )
+            defects = bad[bad_rows[step]]
+            with mixed_precision(good.device):
+                misses = F.softplus(-self(defects + NOISE * torch.randn_like(defects)).float())
+                alarms = F.softplus(self(good[good_rows[step]].float()).float())
+            return misses.mean() + GOOD_WEIGHT * alarms.mean()
 
         rates = torch.linspace(1, 0, STEPS)
         for _ in training_steps(self, loss, rates, LEARNING_RATE, 0.1, decoupled=True):

@@ -35,6 +35,7 @@ class Recipe(ABC):
     lags: ClassVar[tuple[int, ...]] = (0,)  # training frames back to each frame of a window
     smoothing: ClassVar[int] = 0  # passes of a 3x3 mean over the logits
     orthogonal: ClassVar[bool] = False  # whether hidden layers learn by Muon
+    hurried: ClassVar[bool] = False  # whether it trains in bfloat16 where the processor has that
 
     @classmethod
     @abstractmethod

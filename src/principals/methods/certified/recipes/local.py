@@ -36,7 +36,7 @@ class Local(PatchRecipe):
 
     side, max_side = 128, 1024
     default_steps, learning_rate = 2000, 8e-3
-    orthogonal = True
+    orthogonal = hurried = True
     stride, coverage = 8, 1 / 16
     normal_weight, hard_weight = 2.0, 0.3
     aligned = texture = False
