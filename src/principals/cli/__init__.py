@@ -9,15 +9,17 @@ import logging
 import os
 import sys
 import traceback
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import principals
-from principals.cli import audit, bench, fit, leak, model, score
+from principals.cli import audit, bench, fit, leak, model, score, serve
 from principals.cli.common import BAD_INPUT
 from principals.errors import PrincipalsError
 from principals.support.text import plain
+from principals.support.urls import is_url, without_secrets
 
 CRASHED, PIPE_CLOSED = 70, 141  # as sysexits.h and the shells have them; 1 means "flagged"
 
@@ -30,7 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
-    *(fit.demo, fit.fit, score.score, audit.audit),
+    *(fit.demo, fit.fit, score.score, serve.serve, audit.audit),
     *(model.calibrate, model.info, model.export, bench.bench),
 ):
     app.command()(command)
@@ -51,13 +53,23 @@ def _options(
 
 
 class _Messages(logging.Handler):
+    """A URL that was typed where a path belongs is quoted without its password."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        super().__init__()
+        self.urls = list(filter(is_url, arguments))
+
     def emit(self, record: logging.LogRecord) -> None:
-        print(plain(record.getMessage()), file=sys.stderr)
+        text = record.getMessage()
+        for url in self.urls:
+            shown = without_secrets(url)
+            text = text.replace(url, shown).replace(str(Path(url)), shown)
+        print(plain(text), file=sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command, and turn what a user can fix into one line."""
-    log, handler = logging.getLogger("principals"), _Messages()
+    log, handler = logging.getLogger("principals"), _Messages(arguments or sys.argv[1:])
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:

@@ -19,6 +19,7 @@ from principals.data.loaders import loader_source, unbatched
 from principals.data.sources import ImageFiles, InMemory, Source, Stream, VideoFile
 from principals.data.stacks import is_one_picture
 from principals.errors import PrincipalsError
+from principals.support.urls import is_url, without_secrets
 
 # A path or name, an array, tensor or PIL image, encoded bytes or a file object, a list of these,
 # a DataLoader or Dataset, or an iterator.
@@ -51,6 +52,11 @@ def find(
 def _find(data: Data, split: str, fps: float | None, channels: int | None) -> Iterator[Source]:
     if isinstance(data, Source):
         yield data
+    elif is_url(data):
+        raise PrincipalsError(
+            f"{without_secrets(data)}: a URL is opened only if it is the one DATA of `score`, "
+            "or is given to principals.feeds.camera"
+        )
     elif known := named.parse(data):
         yield from known.train() if split == "train" else known.test()
     elif isinstance(data, str | os.PathLike):
@@ -103,9 +109,9 @@ def _is_one_image(data: Data, channels: int | None) -> bool:
 
 
 def _is_image_path(data: Data) -> bool:
-    return isinstance(data, str | os.PathLike) and (
-        Path(data).suffix.lower() in IMAGE_SUFFIXES and not Path(data).is_dir()
-    )
+    if not isinstance(data, str | os.PathLike) or is_url(data):
+        return False
+    return Path(data).suffix.lower() in IMAGE_SUFFIXES and not Path(data).is_dir()
 
 
 def _is_video(encoded: Encoded) -> bool:

@@ -1,9 +1,11 @@
-"""Video files, decoded one upright frame at a time, and timed as FFmpeg times them."""
+"""Video files and live streams, decoded one upright frame at a time, and timed as FFmpeg times them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, count, islice
+from time import monotonic
 from typing import NamedTuple
 
 import av
@@ -23,6 +25,14 @@ _CONTAINERS = (
     "mov,avi,matroska,mpeg,mpegts,flv,asf,ogg,mxf,nut,dhav,dv,ivf,yuv4mpegpipe,ser,cine,"
     "h264,hevc,h263,m4v,mpegvideo,obu,mjpeg,mpjpeg,jpeg_pipe"
 )
+_LIVE = {
+    "format_whitelist": f"{_CONTAINERS},rtsp,live_flv",
+    "protocol_whitelist": "tcp,tls,http,https,rtmp,rtmps,rtp,udp",  # so no local file
+    "rtsp_transport": "tcp",  # UDP loses packets, and a smeared frame looks like an anomaly
+    "tls_verify": "1",
+    "analyzeduration": "500000",  # microseconds; frames wait while FFmpeg studies the stream
+    "fflags": "-genpts",
+}
 _STATES_ITS_LENGTH = ("mov", "matroska", "flv", "asf", "mxf")
 _TRANSPORT_PACKETS = (188, 192, 204)  # bytes
 _UNKNOWN_LENGTH = 1 << 30  # frames, in an AVI that was written to a pipe
@@ -43,6 +53,15 @@ class Probe(NamedTuple):
     damage: str | None
 
 
+class LiveFrame(NamedTuple):
+    """A frame of a stream. It is turned into pixels only if they are asked for."""
+
+    time: float  # seconds from the first
+    fps: float
+    pixels: Callable[[], Tensor]
+    white: int | None  # see Raster
+
+
 @contextmanager
 def _opened(encoded: Encoded) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     # With genpts, PyAV would make up times that are one frame late where a file has none.
@@ -52,19 +71,23 @@ def _opened(encoded: Encoded) -> Iterator[tuple[InputContainer, av.VideoStream]]
             open_binary(encoded) as file,
             av.open(file, "r", container_options=options, metadata_errors="replace") as video,
         ):
-            cover = av.stream.Disposition.attached_pic
-            stream = next((s for s in video.streams.video if not s.disposition & cover), None)
-            if stream is None:
-                raise PrincipalsError("it has no video stream")
-            if (codec := stream.codec_context) is None:
-                raise PrincipalsError("truncated, damaged or in an unknown codec")
-            if codec.width:  # unknown until the first key frame
-                check_area(codec.height, codec.width)
-            if codec.name == "h264":
-                codec.thread_count = 1  # on several, FFmpeg neither conceals nor reports damage
-            yield video, stream
+            yield video, _video_stream(video)
     except (av.FFmpegError, OSError) as error:
         raise PrincipalsError(f"truncated, damaged or not a video ({error.strerror})") from None
+
+
+def _video_stream(video: InputContainer) -> av.VideoStream:
+    cover = av.stream.Disposition.attached_pic
+    stream = next((s for s in video.streams.video if not s.disposition & cover), None)
+    if stream is None:
+        raise PrincipalsError("it has no video stream")
+    if (codec := stream.codec_context) is None:
+        raise PrincipalsError("truncated, damaged or in an unknown codec")
+    if codec.width:  # unknown until the first key frame
+        check_area(codec.height, codec.width)
+    if codec.name == "h264":
+        codec.thread_count = 1  # on several, FFmpeg neither conceals nor reports damage
+    return stream
 
 
 def is_video(encoded: Encoded) -> bool:
@@ -115,10 +138,8 @@ def probe(encoded: Encoded) -> Probe:
         if container == "mpegts" and _ends_within_a_packet(encoded, last):
             faults.append("truncated: it stops in the middle of a packet")
         layout = stream.codec_context.format
-        bits = _bits(layout) if layout else 8
-        white = declared_white(bits) if layout and _is_grey(layout) else 65535
-        damage = faults[-1] if faults else None
-        return Probe(shown, fps, timed, bits > 8, white if bits > 8 else None, damage)
+        deep, white = (_bits(layout) > 8, _white(layout)) if layout else (False, None)
+        return Probe(shown, fps, timed, deep, white, faults[-1] if faults else None)
 
 
 def _rate(video: InputContainer, stream: av.VideoStream, steps: Values) -> tuple[float, bool]:
@@ -195,6 +216,33 @@ def decode(
         raise PrincipalsError(faults[0])
 
 
+def receive(url: str, timeout: float, fps: float | None = None) -> Iterator[LiveFrame]:
+    """The frames of a live stream as they arrive, until it closes or is silent for `timeout` s.
+
+    Times come from `fps`, else from the stream, else from each frame's arrival. Errors never quote
+    the URL, as PyAV's own do.
+    """
+    try:
+        with av.open(url, options=_LIVE, timeout=timeout, metadata_errors="replace") as video:
+            stream = _video_stream(video)
+            if video.duration:
+                raise PrincipalsError("it is a recording; download it, and score the file")
+            rate, timed = _rate(video, stream, np.zeros(0))
+            clock, to_pixels, start = _Clock(video, stream, rate), None, None
+            for index, frame in enumerate(_frames(video, stream, [])):
+                to_pixels, start = to_pixels or _Converter(frame), start or monotonic()
+                if fps:
+                    time, rate = index / fps, fps
+                elif timed:
+                    time = clock.time_of(frame)
+                else:
+                    time = monotonic() - start
+                    rate = index / time if time > 1 else rate
+                yield LiveFrame(time, rate, partial(to_pixels, frame), _white(frame.format))
+    except (av.FFmpegError, OSError) as error:
+        raise PrincipalsError(f"the stream cannot be opened ({error.strerror})") from None
+
+
 class _Clock:
     """Times that always advance, from stamps that may be missing, repeat or start again."""
 
@@ -256,6 +304,12 @@ class _Converter:
 
 def _bits(layout: av.VideoFormat) -> int:
     return layout.components[0].bits
+
+
+def _white(layout: av.VideoFormat) -> int | None:
+    if (bits := _bits(layout)) <= 8:
+        return None
+    return declared_white(bits) if _is_grey(layout) else 65535
 
 
 def _is_grey(layout: av.VideoFormat) -> bool:

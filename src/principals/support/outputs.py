@@ -9,6 +9,7 @@ from pathlib import Path
 _HEAD_BYTES = 1 << 12
 _MAX_RECORD_BYTES = 64 << 20
 TABLE_COLUMNS = ("data", "row", "column", "measured", "published", "same_classes")
+VIDEO_MARK = "principals annotated video"  # the comment in an MP4 file's metadata
 
 
 def png_mark(kind: str) -> dict[str, str]:
@@ -50,6 +51,14 @@ def _is_page(title: str, path: Path) -> bool:
 def _is_export(path: Path) -> bool:
     """Looks for the metadata entries as protobuf encodes them, which needs no onnx."""
     entries = (b"\n%c%s\x12" % (len(key), key) for key in (b"threshold", b"reading", b"spec"))
+    return _contains(path, *entries)
+
+
+def _is_annotated_video(path: Path) -> bool:
+    return _head(path)[4:8] == b"ftyp" and _contains(path, VIDEO_MARK.encode())
+
+
+def _contains(path: Path, *entries: bytes) -> bool:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return all(content.rfind(entry) >= 0 for entry in entries)
 
@@ -79,6 +88,7 @@ RECOGNISERS: dict[str, Callable[[Path], bool]] = {
         _has_fields, {"path", "frame", "anomalous", "files", "score"}, first_line=True
     ),
     "ONNX export": _is_export,
+    "video": _is_annotated_video,
     "figure": lambda path: png_kind(path) == "figure",
     "bench page": _is_bench_page,
     "bench table": lambda path: _head(path).startswith(",".join(TABLE_COLUMNS).encode()),

@@ -1,6 +1,7 @@
-"""Pictures for people to look at, and a folder to put them in that never overwrites an input."""
+"""Pictures for people to look at, and folders to put them in that never overwrite an input."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -56,14 +57,68 @@ class PictureFolder:
         """Write the picture made from `source`. `parts` tell apart several of one source."""
         whole = str(Path(source).absolute()).encode(errors="surrogateescape")
         stem = re.sub(r"[^\w.-]+", "_", Path(source).stem).lstrip(".")[:48]
-        rest = (f"{p:06d}" if isinstance(p, int) else p for p in parts if p is not None)
-        file = self.path / (
-            "-".join([stem, hashlib.sha256(whole).hexdigest()[:12], *rest]) + ".png"
-        )
+        file = self.path / f"{_joined([stem, hashlib.sha256(whole).hexdigest()[:12], *parts])}.png"
         if file.is_file() and (held := png_kind(file)) not in (None, self.kind):
-            raise PrincipalsError(
-                f"will not overwrite {file}: it is an earlier {held}; choose another folder"
-            )
+            raise _refusal(file, f"an earlier {held}")
+        return self._write(image, file)
+
+    def _write(self, image: Image.Image, file: Path) -> Path:
         with atomic(file, durable=False) as scratch:
             image.save(scratch, compress_level=1, pnginfo=self.mark)
         return file
+
+
+class PictureTree(PictureFolder):
+    """Puts each PNG where its input lies below the folder that all `roots` share.
+
+    These names could be anyone's, so a file is replaced only if it is marked as of the same kind.
+    """
+
+    def __init__(
+        self, path: Path, inputs: Iterable[Path], roots: Iterable[Path], kind: str = "overlay"
+    ) -> None:
+        self.inputs = {file.resolve() for file in inputs}
+        folders, target = [Path(os.path.abspath(root)) for root in roots], path.resolve()
+        among_inputs = any(target.is_relative_to(folder.resolve()) for folder in folders)
+        if among_inputs and any(file.is_relative_to(target) for file in self.inputs):
+            raise PrincipalsError(f"{path} holds inputs; write pictures to a folder of their own")
+        super().__init__(path, self.inputs, kind)
+        self.root = Path(os.path.commonpath(folders or [Path.cwd()]))
+
+    def save(self, image: Image.Image, source: str, *parts: int | str | None) -> Path:
+        """Write the picture made from `source`. A video becomes a folder, and `parts` its files."""
+        place = self.path / self._place(source)
+        if name := _joined(parts):
+            file = place / f"{name}.png"
+        else:
+            file = place.with_name(_png_name(place.name))
+        if file.resolve() in self.inputs:
+            raise _refusal(file, "an input")
+        if os.path.lexists(file) and not (file.is_file() and png_kind(file) == self.kind):
+            raise _refusal(file, f"not an earlier {self.kind}")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return self._write(image, file)
+
+    def _place(self, source: str) -> Path:
+        if not os.path.lexists(source) and re.search(r"://|]$", source):  # a stream or a named set
+            return Path(re.sub(r"[^\w-]+", "_", source).strip("_"))
+        whole = Path(os.path.abspath(source))
+        if whole.is_relative_to(self.root):
+            return whole.relative_to(self.root)
+        return Path("_", *whole.parts[1:])
+
+
+def _png_name(name: str) -> str:
+    """`a.png` stays as it is and `a.jpg` becomes `a.jpg.png`. No two names give the same one."""
+    stem, dot, rest = name.partition(".")
+    if rest == "png":
+        return name
+    return f"{name}.png" if dot else f"{stem}..png"
+
+
+def _joined(parts: Iterable[int | str | None]) -> str:
+    return "-".join(f"{p:06d}" if isinstance(p, int) else p for p in parts if p is not None)
+
+
+def _refusal(file: Path, what: str) -> PrincipalsError:
+    return PrincipalsError(f"will not overwrite {file}: it is {what}; choose another folder")
