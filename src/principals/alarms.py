@@ -61,6 +61,16 @@ class Alarms:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def add(self, verdict: Any) -> None:
+        """Record a Verdict, flagged or not. Still pictures and failures are part of no event."""
+        if getattr(verdict, "frame", None) is None:
+            return
+        clip, end = verdict.clip or verdict.path, verdict.time + 1 / verdict.fps
+        if verdict.anomalous:
+            self.flag(clip, verdict.frame, verdict.time, end, verdict.score)
+        elif self._run and not self._bridges(self._run, clip, verdict.frame, end):
+            self.close()
+
     def flag(self, path: str, frame: int, start: float, end: float, score: float) -> None:
         """Record one flagged frame."""
         run = self._run
@@ -74,11 +84,6 @@ class Alarms:
             self._started = True
             if self.on_start:
                 self.on_start(run)
-
-    def clear(self, path: str, frame: int, end: float) -> None:
-        """Record one frame that is not flagged, which may be the one that ends an event."""
-        if self._run and not self._bridges(self._run, path, frame, end):
-            self.close()
 
     def close(self) -> None:
         """End the event in progress, if there is one."""

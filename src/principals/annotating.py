@@ -32,15 +32,19 @@ def annotated_video(
         raise PrincipalsError(f"an annotated video is an MP4 file, so {path} must end in .mp4")
     storage.check_output(path, "video", inputs)
     interrupt = None
-    with suppress(_NoFrames), storage.atomic(path) as scratch:
-        with scratch.open("wb") as file, av.open(file, "w", format="mp4") as container:
-            container.metadata["comment"] = VIDEO_MARK
-            encoder = _Encoder(container)
-            try:
-                yield encoder.add
-            except KeyboardInterrupt as error:
-                interrupt = error
-            encoder.finish()
+    with (
+        suppress(_NoFrames),
+        storage.atomic(path) as scratch,
+        scratch.open("wb") as file,
+        av.open(file, "w", format="mp4") as container,
+    ):
+        container.metadata["comment"] = VIDEO_MARK
+        encoder = _Encoder(container)
+        try:
+            yield encoder.add
+        except KeyboardInterrupt as error:
+            interrupt = error
+        encoder.finish()
     if interrupt:
         raise interrupt
 
@@ -78,7 +82,9 @@ class _Encoder:
 
     def _start(self, size: tuple[int, int], fps: float) -> av.VideoStream:
         options = {"preset": "veryfast", "crf": "20", "bf": "0"}
-        stream = self.container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
+        stream = self.container.add_stream(
+            "libx264", Fraction(fps).limit_denominator(1001), options
+        )
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height = size
         stream.pix_fmt, stream.codec_context.time_base = "yuv420p", _TICK

@@ -1,108 +1,80 @@
 """`score`."""
 
-import csv
-import json
-import logging
-import sys
-from collections.abc import Callable
-from dataclasses import asdict
-from enum import StrEnum
+import math
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from principals.alarms import MIN_SECONDS, Alarms
-from principals.cli.common import ANOMALY_FOUND, BAD_INPUT, Data, Device, Fps, ModelPath
-from principals.support.text import cell_text, plain
+from principals.alarms import MAX_GAP, MIN_SECONDS, Alarms
+from principals.cli.common import ANOMALY_FOUND, BAD_INPUT, Device, Fps, ModelPath
+from principals.cli.judging import MinArea, Threshold, load_model, until_stopped
+from principals.cli.rows import Format
+from principals.errors import PrincipalsError
 
-Row = dict[str, Any]
-COLUMNS = (
-    *("path", "frame", "time", "score", "threshold", "anomalous"),
-    *("lower", "upper", "certified", "heatmap", "error"),
-)
-# A certified verdict cannot be changed, which does not make it right.
-_UNDER_ATTACK = {True: "cannot change", False: "may change", None: "-"}
+_DATA = "Images, folders, videos, a named set, a camera's URL, or - for paths on standard input."
 
 
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    jsonl = "jsonl"
+def _seconds(text: str) -> Any:
+    return Option(metavar="SECONDS", help=text)
 
 
 def score(
     model_path: ModelPath,
-    data: Data,
+    data: Annotated[list[str], typer.Argument(metavar="DATA...", help=_DATA)],
     form: Annotated[Format, Option("--format")] = Format.table,
-    heatmaps: Annotated[Path | None, Option(help="A folder for one heat map each.")] = None,
+    threshold: Threshold = None,
+    min_area: MinArea = 0,
+    overlays: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw each picture's heat and regions on it.")
+    ] = None,
+    heatmaps: Annotated[
+        Path | None, Option(metavar="DIR", help="Write each bare heat map.")
+    ] = None,
     fail_on_anomaly: Annotated[
         bool, Option("--fail-on-anomaly", help="Exit with status 1 if anything is flagged.")
     ] = False,
+    watch: Annotated[
+        bool, Option("--watch", help="Keep judging the files that appear in these folders.")
+    ] = False,
+    settle: Annotated[float, _seconds("How long a watched file must stay unchanged.")] = 0.5,
+    reconnect: Annotated[float, _seconds("How long to keep trying a lost camera.")] = math.inf,
+    events: Annotated[
+        bool, Option("--events", help="Print a row for each event in video, not each frame.")
+    ] = False,
     min_duration: Annotated[
-        float, Option(help="Seconds that a run of flagged frames must last to be listed.")
+        float, _seconds("How long frames must be flagged for an event to start.")
     ] = MIN_SECONDS,
+    max_gap: Annotated[float, _seconds("The longest unflagged gap within one event.")] = MAX_GAP,
+    annotated_video: Annotated[
+        Path | None, Option(metavar="FILE.mp4", help="Write the clip with its overlays.")
+    ] = None,
     fps: Fps = None,
     device: Device = "auto",
 ) -> None:
     """Give a verdict on each image or frame."""
-    from principals.data.sources import Failure
-    from principals.model import load
-    from principals.support import pictures
+    alarms, model = Alarms(min_duration, max_gap), load_model(model_path, device, threshold)
 
-    log, model = logging.getLogger("principals"), load(model_path, device)
-    sources = model.sources(data, fps)
-    folder = heatmaps and pictures.PictureFolder(heatmaps, (f for s in sources for f in s.files()))
-    scale = model.scorer.heat_range(model.threshold)
-    write, alarms = _WRITERS[form](), Alarms(min_duration)
-    scored = flagged = unreadable = 0
-    for result in model.verdicts(sources, heat=bool(folder)):
-        if isinstance(result, Failure):
-            unreadable += 1
-            log.error("no verdict on %s", result)
-            write(asdict(result))
-            continue
-        row = {name: getattr(result, name, None) for name in COLUMNS}
-        if folder and result.heat is not None:
-            image = pictures.colour(result.heat, scale)
-            row["heatmap"] = str(folder.save(image, result.path, result.frame))
-        write({name: value for name, value in row.items() if value is not None})
-        result.record(alarms)
-        scored, flagged = scored + 1, flagged + result.anomalous
-    for run in alarms.intervals:
-        print(plain(run), file=sys.stdout if form is Format.table else sys.stderr)
-    log.info("%d of %d flagged, %d without a verdict", flagged, scored, unreadable)
-    raise typer.Exit(BAD_INPUT if unreadable else ANOMALY_FOUND * (fail_on_anomaly and flagged > 0))
+    from principals.cli.inputs import choose
+    from principals.cli.results import Pictures, Report
 
+    inputs = choose(model, data, fps, watch, settle, reconnect)
+    with until_stopped() if inputs.endless else nullcontext(), ExitStack() as outputs:
+        takers = []
+        if annotated_video:
+            from principals import annotating
 
-def _table() -> Callable[[Row], object]:
-    print(f"{'verdict':12}{'under attack':14}{'score':>10}{'threshold':>11}  path")
-
-    def write(row: Row) -> None:
-        verdict = "no verdict" if "error" in row else "ANOMALOUS" if row["anomalous"] else "normal"
-        proof = _UNDER_ATTACK[row.get("certified")]
-        score, threshold = (
-            f"{row[name]:.4g}" if name in row else "-" for name in ("score", "threshold")
-        )
-        frame = f"  frame {row['frame']}  {row['time']:.2f} s" if "frame" in row else ""
-        print(f"{verdict:12}{proof:14}{score:>10}{threshold:>11}  {plain(row['path'])}{frame}")
-
-    return write
-
-
-def _csv() -> Callable[[Row], object]:
-    writer = csv.DictWriter(sys.stdout, COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    return lambda row: writer.writerow({name: _cell(value) for name, value in row.items()})
-
-
-def _cell(value: object) -> str:
-    return cell_text(value) if isinstance(value, str) else json.dumps(value)
-
-
-def _jsonl() -> Callable[[Row], object]:
-    return lambda row: print(json.dumps(row))
-
-
-_WRITERS = {Format.table: _table, Format.csv: _csv, Format.jsonl: _jsonl}
+            if not inputs.is_one_clip:
+                raise PrincipalsError("--annotated-video takes one video, or one camera")
+            recording = annotating.annotated_video(annotated_video, [model_path, *inputs.files])
+            takers.append(outputs.enter_context(recording))
+        pictures = Pictures(model, inputs, heatmaps, overlays)
+        report = outputs.enter_context(Report(form, events, inputs.live, alarms, pictures))
+        drawn = bool(overlays or annotated_video)
+        for result in inputs.verdicts(heat=bool(heatmaps), overlay=drawn, min_area=min_area):
+            for take in (*takers, report.add):
+                take(result)
+    flagged = fail_on_anomaly and report.flagged > 0
+    raise typer.Exit(BAD_INPUT if report.unreadable else ANOMALY_FOUND * flagged)

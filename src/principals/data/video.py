@@ -1,4 +1,4 @@
-"""Video files and live streams, decoded one upright frame at a time, and timed as FFmpeg times them."""
+"""Video files and live streams, decoded one upright frame at a time and timed as FFmpeg does."""
 
 import os
 from collections.abc import Callable, Iterator

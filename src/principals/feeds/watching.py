@@ -121,7 +121,9 @@ class _Files:
         if not os.path.isdir(path):
             self._look(path)
         elif path in _listing(parent)[1]:
-            self.folders.pop(path.resolve(), None)
+            # Folders under it are listed afresh. The others are known, should a link lead to one.
+            known = self.folders.items()
+            self.folders = {real: given for real, given in known if not given.is_relative_to(path)}
             self._scan(path)
 
     def finished(self) -> Iterator[Path]:
@@ -143,8 +145,9 @@ class _Files:
                 yield path
 
     def _scan(self, folder: Path) -> list[Path]:
-        if self.folders.setdefault(folder.resolve(), folder) is not folder:  # a link back
+        if (real := folder.resolve()) in self.folders:  # a link that leads back
             return []
+        self.folders[real] = folder
         entries, children = _listing(folder)
         for path in entries:
             self._look(path)

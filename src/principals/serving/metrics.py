@@ -26,7 +26,9 @@ class Metrics:
             "principals_pending_requests", "Pictures being received or judged.", registry=registry
         )
         self.last_score = Gauge("principals_last_score", "The latest score.", registry=registry)
-        Gauge("principals_threshold", "Higher scores are flagged.", registry=registry).set(threshold)
+        Gauge("principals_threshold", "Higher scores are flagged.", registry=registry).set(
+            threshold
+        )
         for verdict in VERDICTS:
             self.verdicts.labels(verdict)  # so that each is there from the start, at 0
 

@@ -86,7 +86,9 @@ def _guarded(model: Model, judge: Judge, metrics: Metrics) -> APIRouter:
         assert verdict.overlay is not None
         await asyncio.to_thread(verdict.overlay.save, png, "PNG", compress_level=1)
         row = verdict.row()
-        told = {f"Principals-{name.title()}": json.dumps(row[name]) for name in ("score", "anomalous")}
+        told = {
+            f"Principals-{name.title()}": json.dumps(row[name]) for name in ("score", "anomalous")
+        }
         return Response(png.getvalue(), headers=_HEADERS | told, media_type="image/png")
 
     @router.get("/model")
