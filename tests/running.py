@@ -66,7 +66,7 @@ class _Camera(socketserver.StreamRequestHandler):
     def mjpeg(self):
         if self.admits(b"multipart/x-mixed-replace;boundary=frame"):
             for frame in self.frames():
-                jpeg = encoded(frame, "JPEG", quality=100, subsampling=0)
+                jpeg = b"junk" if frame is None else encoded(frame, "JPEG", quality=100)
                 head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
                 self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
 

@@ -19,7 +19,7 @@ CLIP[10:16, 12:22, 20:30] = CLIP[26:, 12:22, 20:30] = 255  # an object comes, go
 
 
 def play(alarms, pattern, clip="a"):
-    """One frame for each character, at 10 a second. Yields each frame's number before it is added."""
+    """One frame for each character, at 10 a second. Yields its number before adding it."""
     for at, mark in enumerate(pattern):
         yield at
         alarms.add(Verdict(clip, at if mark == "#" else -2, -1, at, at / 10, 10, clip))
@@ -72,8 +72,8 @@ def test_events_as_rows(score, tmp_path):
             "peak": max(row["score"] for row in frames),
         }
     ]
-    apart = score(clip, "missing.mp4", "--events", "--max-gap", 0, "--format", "csv")
-    *events, failure = csv.DictReader(io.StringIO(apart.out))
+    apart = score("missing.mp4", clip, "--events", "--max-gap", 0, "--format", "csv")
+    failure, *events = csv.DictReader(io.StringIO(apart.out))
     assert len(events) > 1
     assert (failure["path"], bool(failure["error"]), apart.status) == ("missing.mp4", True, 2)
     assert score(clip, "--events").out.splitlines()[1].startswith("ended")

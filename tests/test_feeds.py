@@ -191,6 +191,13 @@ def test_score_takes_a_url_and_never_shows_its_password(kind, cli, line, tmp_pat
         assert len([*video.decode(video=0)]) == len(rows)
 
 
+def test_damage_in_a_stream_is_reported_and_outlasted(local_model):
+    with camera("mjpeg", [[*parts(3), None, *parts(3)]]) as url:
+        found = list(feeds.camera(local_model, url, fps=100, reconnect=0))
+    errors = [result.error for result in found if isinstance(result, Failure)]
+    assert (len(found), errors[0]) == (8, "some of the stream arrived damaged")
+
+
 def test_errors_never_show_a_password(cli, line, local_model, tmp_path):
     model = line / "model.safetensors"
     with camera("mjpeg", []) as url:

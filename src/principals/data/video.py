@@ -60,6 +60,7 @@ class LiveFrame(NamedTuple):
     fps: float
     pixels: Callable[[], Tensor]
     white: int | None  # see Raster
+    damaged: bool  # whether it, or something since the frame before, could not be decoded cleanly
 
 
 @contextmanager
@@ -229,7 +230,8 @@ def receive(url: str, timeout: float, fps: float | None = None) -> Iterator[Live
                 raise PrincipalsError("it is a recording; download it, and score the file")
             rate, timed = _rate(video, stream, np.zeros(0))
             clock, to_pixels, start = _Clock(video, stream, rate), None, None
-            for index, frame in enumerate(_frames(video, stream, [])):
+            faults: list[str] = []
+            for index, frame in enumerate(_frames(video, stream, faults)):
                 to_pixels, start = to_pixels or _Converter(frame), start or monotonic()
                 if fps:
                     time, rate = index / fps, fps
@@ -238,7 +240,9 @@ def receive(url: str, timeout: float, fps: float | None = None) -> Iterator[Live
                 else:
                     time = monotonic() - start
                     rate = index / time if time > 1 else rate
-                yield LiveFrame(time, rate, partial(to_pixels, frame), _white(frame.format))
+                pixels = partial(to_pixels, frame)
+                yield LiveFrame(time, rate, pixels, _white(frame.format), bool(faults))
+                faults.clear()
     except (av.FFmpegError, OSError) as error:
         raise PrincipalsError(f"the stream cannot be opened ({error.strerror})") from None
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -27,48 +28,77 @@ def camera(
     never gave a frame raises PrincipalsError. `frame` counts the frames that were judged, and
     `time` the seconds since the first.
     """
-    from principals.data.live import Connection
+    from principals.data.live import Connection, Lost
 
-    name = without_secrets(url)
     one_of("kind of stream", url.partition("://")[0] if is_url(url) else "", SCHEMES)
     if fps is not None:
         check_rate(fps)
     if not reconnect >= 0:
         raise PrincipalsError("the time to reconnect must be 0 s or more")
-    tally, began, lost = _Tally(name), None, None
-    frame, latest, pause = 0, 0.0, _FIRST_PAUSE
-    try:
+    name = without_secrets(url)
+    timeline = _Timeline()
+    pauses: Iterator[float] = iter(())
+    with closing(_Tally(name)) as tally:
         while True:
-            connection, offset = Connection(url, name, model.input_spec.lags, fps), None
             try:
-                for window in connection.windows():
-                    if offset is None:  # each connection's clock starts at 0
-                        now = time.monotonic()
-                        offset, began = max(latest, now - (began or now)), began or now
-                        log.info("%s: %s", name, "connected again" if lost else "connected")
+                for window in Connection(url, name, model.input_spec.lags, fps).windows():
+                    if not timeline.connected:
+                        log.info("%s: connected", name)
+                        timeline.connect()
                     tally.count(window.dropped)
-                    for result in model.verdicts(window, **options):
-                        if isinstance(result, Verdict):
-                            latest = round(offset + (result.time or 0), 6)
-                            result = replace(result, frame=frame, time=latest)
-                        yield result
-                    frame += 1
-            except PrincipalsError as error:
-                if began is None:
+                    if window.damaged:
+                        yield Failure(name, "some of the stream arrived damaged")
+                    yield from map(timeline.place, model.verdicts(window, **options))
+            except Lost as error:
+                if not tally.judged:
                     raise PrincipalsError(f"{name}: {error}") from None
-                if offset is not None:
-                    # The outage takes a frame number, so that no run of flags seems unbroken.
-                    lost, pause, frame = time.monotonic(), _FIRST_PAUSE, frame + 1
+                if timeline.connected:
+                    timeline.disconnect()
+                    pauses = _pauses(name, reconnect)
                     yield Failure(name, str(error))
-            if lost and time.monotonic() + pause - lost > reconnect:
-                log.warning("%s: gave up reconnecting", name)
+            if (pause := next(pauses, None)) is None:
                 return
-            if offset is not None:
-                log.info("%s: reconnecting", name)
             time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
-    finally:
-        tally.report()
+
+
+def _pauses(name: str, seconds: float) -> Iterator[float]:
+    """How long to wait before each attempt to connect, until `seconds` have passed."""
+    deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
+    if seconds:
+        log.info("%s: reconnecting", name)
+    while (left := deadline - time.monotonic()) > 0:
+        yield min(pause, left)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+    log.warning("%s: gave up reconnecting", name)
+
+
+class _Timeline:
+    """To the model each connection is a clip that starts at 0. To the user they are all one."""
+
+    def __init__(self) -> None:
+        self.connected = False
+        self._frame, self._offset, self._reached = 0, 0.0, 0.0
+        self._began: float | None = None
+
+    def connect(self) -> None:
+        """The first frame of a connection has come."""
+        now = time.monotonic()
+        self._began = self._began or now
+        self.connected, self._offset = True, max(self._reached, now - self._began)
+
+    def disconnect(self) -> None:
+        """The outage takes a frame number, so that no run of flags across it seems unbroken."""
+        self.connected, self._frame = False, self._frame + 1
+
+    def place(self, result: Verdict | Failure) -> Verdict | Failure:
+        """The result, with its frame and time in the whole stream."""
+        frame, self._frame = self._frame, self._frame + 1
+        if isinstance(result, Failure):
+            return result
+        assert result.time is not None
+        assert result.fps
+        self._reached = self._offset + result.time + 1 / result.fps
+        return replace(result, frame=frame, time=round(self._offset + result.time, 6))
 
 
 class _Tally:
@@ -82,10 +112,13 @@ class _Tally:
         """One frame is judged, and `dropped` were passed over to reach it."""
         self.judged, self.dropped = self.judged + 1, self.dropped + dropped
         if time.monotonic() - self._told_at > LINE_SECONDS:
-            self.report()
+            self._report()
 
-    def report(self) -> None:
-        """Give the counts, if a frame was dropped since they were last given."""
+    def close(self) -> None:
+        """Give the last counts."""
+        self._report()
+
+    def _report(self) -> None:
         if self.dropped > self._told:
             self._told, self._told_at = self.dropped, time.monotonic()
             total = self.judged + self.dropped

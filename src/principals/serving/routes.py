@@ -37,6 +37,8 @@ def create_app(
         )
     if not 0 < max_upload < math.inf:
         raise PrincipalsError("the largest upload must be more than 0 MB")
+    if min_area < 0:
+        raise PrincipalsError("the minimum area must be 0 pixels or more")
     metrics = Metrics(model.threshold)
     judge = Judge(model, metrics, min_area, round(max_upload * 1e6))
     app = FastAPI(title="principals", openapi_url=None)

@@ -10,6 +10,8 @@ from principals.serving.access import is_loopback
 from principals.serving.routes import MAX_UPLOAD_MB, create_app
 from principals.support.progress import log
 
+SHUTDOWN_SECONDS = 60  # so that a client who never reads its answer cannot keep the service up
+
 
 def serve(
     model: Model,
@@ -29,7 +31,7 @@ def serve(
             "token: set PRINCIPALS_TOKEN to a long random text"
         )
     app = create_app(model, token, min_area, max_upload)
-    config = uvicorn.Config(app, log_level="warning", server_header=False, ws="none")
+    config = uvicorn.Config(app, ws="none", log_level="warning", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
     with _listener(host, port) as listener:
         shown = f"[{host}]" if ":" in host else host
         log.info("serving on http://%s:%d", shown, listener.getsockname()[1])
