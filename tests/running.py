@@ -41,7 +41,7 @@ class _Camera(socketserver.StreamRequestHandler):
     """Each client with the password gets the server's next clip, and is then cut off."""
 
     def handle(self):
-        with suppress(ConnectionError):
+        with suppress(OSError, av.FFmpegError):
             getattr(self, self.server.kind)()
 
     def request_text(self):

@@ -67,8 +67,12 @@ def test_events_as_rows(score, tmp_path):
     flagged = [row["frame"] for row in frames if row["anomalous"] and row["frame"] >= 10]
     assert score(clip, "--events", "--format", "jsonl").rows == [
         {
-            "path": str(clip), "first_frame": flagged[0], "last_frame": 39,
-            "start": flagged[0] / 10, "end": 4.0, "ongoing": False,
+            "path": str(clip),
+            "first_frame": flagged[0],
+            "last_frame": 39,
+            "start": flagged[0] / 10,
+            "end": 4.0,
+            "ongoing": False,
             "peak": max(row["score"] for row in frames),
         }
     ]

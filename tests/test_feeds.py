@@ -163,7 +163,10 @@ def test_a_camera_scores_as_its_file_does_and_is_reconnected(video_model, monkey
     assert times == sorted(set(times))
 
 
-def test_a_slow_model_drops_frames_says_so_and_keeps_exact_windows(video_model, caplog):
+def test_a_slow_model_drops_frames_says_so_and_keeps_exact_windows(
+    video_model, caplog, monkeypatch
+):
+    monkeypatch.setattr(live, "BACKLOG_SECONDS", 0.02)
     verdicts = []
     with camera("nut", [CLIP], pause=0.01) as url:
         for result in feeds.camera(video_model, url, reconnect=0):

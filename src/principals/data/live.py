@@ -1,6 +1,7 @@
 """One connection to a camera, read in a thread so that a slow model never holds it up."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from principals.errors import PrincipalsError
 
 BACKLOG_SECONDS = 0.5  # frames may wait this long, so that a burst off the network loses none
 TIMEOUT_SECONDS = 10.0
-_MOST_FRAMES = 256  # held at once, whatever their times say
+_MOST_WAITING, _MOST_PAST = 64, 256  # frames, whatever their times say
 
 
 class Lost(PrincipalsError):
@@ -42,55 +43,59 @@ class Connection:
     """Holds the last moments of a stream. A dropped frame can still be part of a later window."""
 
     def __init__(self, url: str, name: str, lags: tuple[float, ...], fps: float | None) -> None:
-        self.name, self.lags = name, torch.tensor(lags, dtype=torch.float64)
-        self.received = 0
-        self._kept_seconds = BACKLOG_SECONDS + max(lags)
-        self._recent = deque[Picture](maxlen=_MOST_FRAMES)
-        self._changed = threading.Condition()
-        self._ended: Exception | None = None
-        self._closed = self._damaged = False
+        self.name, self.lags = name, lags
         self._frames = partial(video.receive, url, TIMEOUT_SECONDS, fps)
+        self._changed = threading.Condition()
+        self._waiting = deque[tuple[float, Picture]]()  # each with the time of its arrival
+        self._past = deque[Picture](maxlen=_MOST_PAST)  # judged or dropped
+        self._dropped, self._damaged, self._closed = 0, False, False
+        self._ended: Exception | None = None
 
     def windows(self) -> Iterator[Window]:
         """The frames that there is time for. The stream's end is raised as Lost."""
         threading.Thread(target=self._receive, daemon=True).start()
-        due = 0
         try:
             while True:
-                recent, damaged = self._wait_for(due)
-                times = torch.tensor([frame.time for frame in recent], dtype=torch.float64)
-                oldest_allowed = int((times < times[-1] - BACKLOG_SECONDS).sum())
-                row = max(due - recent[0].index, oldest_allowed)
-                newest, rows = recent[row], torch.arange(len(recent))[:, None]
-                wanted = stack_windows(rows, times, torch.tensor([row]), self.lags)[0].tolist()
-                yield Window(
-                    name=self.name,
-                    fps=newest.fps,
-                    only=[newest.index],
-                    frames=[recent[at] for at in sorted({*wanted, row})],
-                    dropped=newest.index - due,
-                    damaged=damaged,
-                )
-                due = newest.index + 1
+                yield self._next()
         finally:
             self._closed = True
 
-    def _wait_for(self, index: int) -> tuple[list[Picture], bool]:
+    def _next(self) -> Window:
         patience = 3 * TIMEOUT_SECONDS  # for a stream that sends data, but nothing that decodes
         with self._changed:
-            self._changed.wait_for(lambda: self.received > index or self._ended, patience)
-            if self.received <= index:
+            self._changed.wait_for(lambda: self._waiting or self._ended, patience)
+            if not self._waiting:
                 raise self._ended or Lost(f"the stream gave no frame for {patience:g} s")
-            damaged, self._damaged = self._damaged, False
-            return list(self._recent), damaged
+            self._advance()
+            past, dropped, damaged = list(self._past), self._dropped, self._damaged
+            self._dropped, self._damaged = 0, False
+        # The model's own rule for windows, applied to row numbers, says which frames it will want.
+        rows = torch.arange(len(past))
+        times = torch.tensor([frame.time for frame in past], dtype=torch.float64)
+        wanted = stack_windows(rows[:, None], times, rows[-1:], times.new_tensor(self.lags))
+        return Window(
+            name=self.name,
+            fps=past[-1].fps,
+            only=[past[-1].index],
+            frames=[past[row] for row in sorted({*wanted[0].tolist(), len(past) - 1})],
+            dropped=dropped,
+            damaged=damaged,
+        )
+
+    def _advance(self) -> None:
+        """Move the oldest waiting frame into the past, and forget what no window can reach."""
+        past = self._past
+        past.append(self._waiting.popleft()[1])
+        while len(past) > 1 and (past[-1].time or 0) - (past[1].time or 0) >= max(self.lags):
+            past.popleft()
 
     def _receive(self) -> None:
         ended: Exception = Lost("the stream stopped")
         try:
-            for frame in self._frames():
+            for index, frame in enumerate(self._frames()):
                 if self._closed:
                     break
-                self._keep(frame)
+                self._keep(index, frame)
         except PrincipalsError as error:
             ended = Lost(error)
         except Exception as error:  # it is raised again in the thread that reads
@@ -99,13 +104,13 @@ class Connection:
             self._ended = ended
             self._changed.notify()
 
-    def _keep(self, frame: video.LiveFrame) -> None:
-        load = cache(lambda: Stored(frame.pixels(), frame.white))
+    def _keep(self, index: int, frame: video.LiveFrame) -> None:
+        load, now = cache(lambda: Stored(frame.pixels(), frame.white)), time.monotonic()
         with self._changed:
-            recent = self._recent
-            recent.append(Picture(self.name, self.received, load, frame.time, frame.fps))
-            while len(recent) > 1 and (recent[1].time or 0) < frame.time - self._kept_seconds:
-                recent.popleft()
-            self.received += 1
+            waiting = self._waiting
+            waiting.append((now, Picture(self.name, index, load, frame.time, frame.fps)))
+            while len(waiting) > _MOST_WAITING or now - waiting[0][0] > BACKLOG_SECONDS:
+                self._advance()
+                self._dropped += 1
             self._damaged |= frame.damaged
             self._changed.notify()

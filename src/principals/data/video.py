@@ -1,6 +1,7 @@
 """Video files and live streams, decoded one upright frame at a time and timed as FFmpeg does."""
 
 import os
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -223,8 +224,11 @@ def receive(url: str, timeout: float, fps: float | None = None) -> Iterator[Live
     Times come from `fps`, else from the stream, else from each frame's arrival. Errors never quote
     the URL, as PyAV's own do.
     """
+    options = _LIVE.copy()
+    if authorities := ssl.get_default_verify_paths().cafile:  # which SSL_CERT_FILE overrides
+        options["ca_file"] = authorities
     try:
-        with av.open(url, options=_LIVE, timeout=timeout, metadata_errors="replace") as video:
+        with av.open(url, options=options, timeout=timeout, metadata_errors="replace") as video:
             stream = _video_stream(video)
             if video.duration:
                 raise PrincipalsError("it is a recording; download it, and score the file")

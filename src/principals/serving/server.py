@@ -31,7 +31,9 @@ def serve(
             "token: set PRINCIPALS_TOKEN to a long random text"
         )
     app = create_app(model, token, min_area, max_upload)
-    config = uvicorn.Config(app, ws="none", log_level="warning", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
+    config = uvicorn.Config(
+        app, ws="none", log_level="warning", timeout_graceful_shutdown=SHUTDOWN_SECONDS
+    )
     with _listener(host, port) as listener:
         shown = f"[{host}]" if ":" in host else host
         log.info("serving on http://%s:%d", shown, listener.getsockname()[1])
