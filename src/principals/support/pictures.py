@@ -92,7 +92,7 @@ class PictureTree(PictureFolder):
             file = place / f"{name}.png"
         else:
             file = place.with_name(_png_name(place.name))
-        if file.resolve() in self.inputs:
+        if (real := file.resolve()) in self.inputs or real == Path(source).resolve():
             raise _refusal(file, "an input")
         if os.path.lexists(file) and not (file.is_file() and png_kind(file) == self.kind):
             raise _refusal(file, f"not an earlier {self.kind}")
