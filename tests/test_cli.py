@@ -32,14 +32,14 @@ def test_fit_info_calibrate_and_score(cli, tmp_path):
     run = cli("fit", good, "--method", "principals", "--steps", 5, "-o", model)
     assert run.status == 0
     assert "kind whole" in run.err
-    assert "95% upper bound 25.89%" in run.out
-    assert "they support 9.09%" in run.out
+    assert "Expect it to flag at most 1 in 11 good pictures." in run.out
+    assert "With 95% confidence, it flags no more than 26 in 100." in run.out
     assert "ae with principals" in cli("info", model).out
     more = write_images(tmp_path / "more", rings(39, seed=1))
-    assert cli("calibrate", model, more, "--false-alarms", 0.1).status == 0
+    assert cli("calibrate", model, more, "--false-alarms", 0.1, "--line-changed").status == 0
     rows = cli("score", model, more, "--format", "jsonl").rows
     assert sum(row["anomalous"] for row in rows) == 3
-    assert set(rows[0]) == {"path", "score", "threshold", "anomalous"}
+    assert set(rows[0]) - {"reason", "regions"} == {"path", "score", "threshold", "anomalous"}
 
 
 def test_verdicts_and_exit_status(cli, line):
@@ -191,6 +191,7 @@ def test_help_needs_no_torch_and_names_every_choice(cli):
     code = "import sys, principals.cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
     text = "".join((cli("fit", "--help").out + cli("audit", "--help").out).split())
+    assert text.index("Forexample") < text.index("--false-alarms") < text.index("Forthepaper's")
     assert all(name in text for name in (*METHODS, *DEFENCES, *ATTACKS))
 
 

@@ -29,7 +29,7 @@ def test_the_false_alarm_rate_and_its_upper_bound_hold(images, asked, given):
     assert found[0].rate == pytest.approx(given)
     assert true_rates.mean() == pytest.approx(given, rel=0.06)
     assert (true_rates <= found[0].rate_95).mean() == pytest.approx(0.95, abs=0.015)
-    assert ("too few" in str(found[0])) == (given > asked)
+    assert ("calibrate with more" in str(found[0])) == (given > asked)
 
 
 def population(kind, count, generator):

@@ -7,7 +7,7 @@ from principals.errors import PrincipalsError
 from principals.version import VERSION
 
 if TYPE_CHECKING:
-    from principals import attacks, leaking, nn, report
+    from principals import annotating, attacks, feeds, leaking, nn, report
     from principals.alarms import Alarms
     from principals.auditing import Audit, audit
     from principals.data.sources import Failure
@@ -29,10 +29,12 @@ __all__ = [
     "PrincipalsError",
     "Region",
     "Verdict",
+    "annotating",
     "attacks",
     "audit",
     "evaluate",
     "export",
+    "feeds",
     "fit",
     "leaking",
     "load",

@@ -36,26 +36,37 @@ class Calibration:
             raise PrincipalsError("the threshold must be a finite number")
 
     def __str__(self) -> str:
+        return " ".join(self.sentences())
+
+    def sentences(self) -> list[str]:
+        """For an operator, with one figure in each."""
         start = f"threshold {self.threshold:.6g}"
         if not self.images:
-            return f"{start}, {self.source}"
-        if self.rate is None:
-            return (
-                f"{start}, from {self.images} held-out frames. On {60 * (self.hours or 0):.1f} "
-                f"minutes of them it gave {self.alarms_per_hour:.1f} alarms per hour, which is no "
-                "guarantee."
-            )
-        attacks = ", under any attack within eps," if self.under_attack else ""
-        text = (
-            f"{start}, from {self.images} good images. It flags at most {self.rate:.2%} of new "
-            f"good images{attacks} on average over fits "
-            f"(95% upper bound {self.rate_95:.2%})."
-        )
+            return [f"{start}, {self.source}"]
+        if self.rate is None or self.rate_95 is None:
+            return [
+                f"{start}, from {self.images} held-out frames.",
+                f"On {60 * (self.hours or 0):.1f} minutes of them it gave "
+                f"{self.alarms_per_hour:.1f} alarms per hour, which is no guarantee.",
+            ]
+        attacks = ", even under attack" if self.under_attack else ""
+        found = [
+            f"{start}, from {self.images} good pictures.",
+            f"Expect it to flag at most {_odds(self.rate)} good pictures{attacks}.",
+            f"With 95% confidence, it flags no more than {_odds(self.rate_95)}.",
+        ]
         if self.suspects:
-            return f"{text} That counts {self.suspects} that look defective as good."
-        if self.rate > self.asked:
-            return f"{text} There are too few good images to promise the {self.asked:.2%} asked."
-        return text
+            found.append(f"That allows for the {self.suspects} that look defective being good.")
+        elif self.rate > self.asked * 1.001:
+            found.append(f"To promise the {_odds(self.asked)} that was asked, calibrate with more.")
+        return found
+
+
+def _odds(rate: float) -> str:
+    """Rounded towards the higher rate."""
+    if rate > 1 / 10:
+        return f"{math.ceil(100 * rate - 1e-6)} in 100"
+    return f"1 in {math.floor(1 / rate + 1e-6):,}"
 
 
 @dataclass(frozen=True)

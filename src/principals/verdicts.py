@@ -76,7 +76,5 @@ class Verdict:
         return row
 
     def record(self, alarms: Alarms) -> None:
-        """Add this frame to `alarms`, if it is flagged."""
-        if self.anomalous and self.frame is not None and self.time is not None and self.fps:
-            end = self.time + 1 / self.fps
-            alarms.flag(self.clip or self.path, self.frame, self.time, end, self.score)
+        """Add this frame to `alarms`."""
+        alarms.add(self)

@@ -16,7 +16,7 @@ import typer
 
 import principals
 from principals.cli import audit, bench, evaluate, fit, leak, model, score, serve
-from principals.cli.common import BAD_INPUT
+from principals.cli.common import BAD_INPUT, GroupedHelp
 from principals.errors import PrincipalsError
 from principals.support.text import plain
 from principals.support.urls import is_url, without_secrets
@@ -31,9 +31,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+app.command(cls=GroupedHelp)(fit.fit)
 for command in (
-    *(fit.demo, fit.fit, score.score, evaluate.evaluate, serve.serve, audit.audit),
-    *(model.calibrate, model.info, model.export, bench.bench),
+    *(score.score, evaluate.evaluate, model.update, model.calibrate, serve.serve, audit.audit),
+    *(model.info, model.export, fit.demo, bench.bench),
 ):
     app.command()(command)
 app.add_typer(leak.app, name="leak")

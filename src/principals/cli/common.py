@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from principals.support.text import plain
 
@@ -28,6 +29,21 @@ KeepSuspects = Annotated[
     bool, typer.Option("--keep-suspects", help="Take pictures that look defective as good.")
 ]
 JsonPath = Annotated[Path | None, typer.Option("--json", help="Write the figures as JSON.")]
+
+
+class GroupedHelp(TyperCommand):
+    """Lists each option under its `rich_help_panel`, which Typer's plain help ignores."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                heading = getattr(parameter, "rich_help_panel", None) or usual
+                groups.setdefault(heading, []).append(record)
+        for heading, records in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
 def output(text: str) -> Any:

@@ -1,7 +1,7 @@
 """`fit` and `demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -28,40 +28,47 @@ METHODS = (
 )
 BACKBONE = "A DINOv2 or ResNet, as a hub name or a folder; facebook/dinov2-small."
 TOLERANCE = "Line variation to allow. 1 is a shift of 3% and a change in light of 10%; 0 is none."
-DEFENCES = (
-    "For auto-encoders: none, pgd-at, fd, sat, rotnet-at, soap, apae, principals, vector-pca or "
-    "vector-pca-fd."
-)
+OUTLIERS = "Known defects, or unrelated images. NAME_mask.png marks the defect in NAME."
+DEFENCES = "none, pgd-at, fd, sat, rotnet-at, soap, apae, principals, vector-pca or vector-pca-fd."
+
+
+def _rare(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Less often needed")
+
+
+def _paper(text: str) -> Any:
+    return Option(help=text, rich_help_panel="For the paper's auto-encoders")
 
 
 def fit(
     data: Data,
     model_path: Annotated[Path, output("The model file to write.")],
-    method: Annotated[str | None, Option(help=METHODS)] = None,
-    backbone: Annotated[str | None, Option(help=BACKBONE)] = None,
-    eps: Annotated[str | None, Option(help="The attacker's budget; 2/255 for your files.")] = None,
-    size: Annotated[str | None, Option(help="Working size: HxW, or about N by N pixels.")] = None,
     false_alarms: Annotated[float, Option(help="The share of good images to flag.")] = 0.01,
     tolerance: Annotated[float, Option(help=TOLERANCE)] = 1.0,
+    size: Annotated[str | None, Option(help="Working size: HxW, or about N by N pixels.")] = None,
+    ignore: Annotated[Path | None, Option(help="A mask, white where pixels do not count.")] = None,
+    outliers: Annotated[list[str] | None, Option(help=OUTLIERS)] = None,
     keep_suspects: KeepSuspects = False,
+    method: Annotated[str | None, Option(help=METHODS)] = None,
+    eps: Annotated[str | None, Option(help="The attacker's budget; 2/255 for your files.")] = None,
+    fps: Fps = None,
     seed: Seed = 0,
     device: Device = "auto",
-    kind: Annotated[str | None, Option(help="whole, local or video; chosen from the data.")] = None,
-    ignore: Annotated[Path | None, Option(help="A mask, white where pixels do not count.")] = None,
-    outliers: Annotated[list[str] | None, Option(help="Known-bad or unrelated images.")] = None,
-    fps: Fps = None,
-    bit_depth: Annotated[int | None, Option(help="Bits in use in 16-bit files.")] = None,
-    steps: Annotated[int | None, Option(help="Training steps, in place of the recipe's.")] = None,
-    defence: Annotated[str | None, Option(help=DEFENCES)] = None,
-    preset: Annotated[str | None, Option(help="Auto-encoders: quick (default) or paper.")] = None,
-    adversarial: Annotated[
-        bool | None, Option(help="Whether a defence trains on attacks; yes.")
-    ] = None,
-    k_v: Annotated[int | None, Option(help="PrincipaLS: components of Vector-PCA; 1.")] = None,
-    k_s: Annotated[int | None, Option(help="PrincipaLS: components of Spatial-PCA; 8.")] = None,
-    codebook: Annotated[int | None, Option(help="VQ-VAE: entries in the codebook; 8.")] = None,
+    backbone: Annotated[str | None, _rare(BACKBONE)] = None,
+    kind: Annotated[str | None, _rare("whole, local or video; chosen from the data.")] = None,
+    bit_depth: Annotated[int | None, _rare("Bits in use in 16-bit files.")] = None,
+    steps: Annotated[int | None, _rare("Training steps, in place of the recipe's.")] = None,
+    defence: Annotated[str | None, _paper(DEFENCES)] = None,
+    preset: Annotated[str | None, _paper("quick (default) or paper.")] = None,
+    adversarial: Annotated[bool | None, _paper("Whether a defence trains on attacks; yes.")] = None,
+    k_v: Annotated[int | None, _paper("PrincipaLS: components of Vector-PCA; 1.")] = None,
+    k_s: Annotated[int | None, _paper("PrincipaLS: components of Spatial-PCA; 8.")] = None,
+    codebook: Annotated[int | None, _paper("VQ-VAE: entries in the codebook; 8.")] = None,
 ) -> None:
-    """Learn what is normal from good images or video."""
+    """Learn what is normal from good images or video.
+
+    For example: principals fit good/ -o line.safetensors
+    """
     budget = None if eps is None else parse_eps(eps)
     from principals import fitting
     from principals.support import storage
@@ -93,7 +100,7 @@ def fit(
     )
     model.save(model_path)
     print(f"wrote {plain(model_path)}: {model.spec.title}, kind {model.spec.kind}")
-    print(model.calibration)
+    print(*model.calibration.sentences(), sep="\n")
     print(f"self-check: {model.self_check}")
     print_findings(SUSPECTS, model.suspects)
     print_findings(

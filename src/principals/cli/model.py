@@ -44,7 +44,7 @@ def calibrate(
     model.save(target)
     for name, now in model.thresholds().items():
         print(f"{name}: was {before[name]:.6g}, now {now:.6g}")
-    print(model.calibration)
+    print(*model.calibration.sentences(), sep="\n")
     print_findings(SUSPECTS, model.suspects)
     if failures:
         raise typer.Exit(BAD_INPUT)

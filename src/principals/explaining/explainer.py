@@ -16,7 +16,7 @@ from principals.nn.frontend import resize
 from principals.nn.scorer import Scorer
 from principals.verdicts import Scores, Verdict
 
-LOCAL, FOREIGN = "a local defect", "unlike anything seen"
+LOCAL, EVENT, FOREIGN = "a local defect", "an unusual object or movement", "unlike anything seen"
 _FINER = 3  # regions follow the heat between its cells, on a grid this many times as fine
 _COARSE_CELLS = 64 * 64  # a heat map with more is fine enough as it is
 
@@ -67,7 +67,8 @@ class Explainer:
                     for number, region in zip(places.numbers, found, strict=True)
                     if region.area >= verdict.min_area
                 }
-                reason = LOCAL if kept else f"only specks of under {verdict.min_area} pixels"
+                local = LOCAL if item.frame is None else EVENT
+                reason = local if kept else f"only specks of under {verdict.min_area} pixels"
                 verdict = replace(
                     verdict, reason=reason, regions=(*kept.values(),), waived=not kept
                 )

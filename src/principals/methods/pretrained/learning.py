@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from principals.data.splits import evenly
@@ -24,6 +25,8 @@ BANK_SIZES = (2048, 12288)
 VIEWS = 64  # varied copies bring a small set up to this many pictures
 LEAST_VIEWS = 24  # any set gets this many copies
 SPOILED_VIEWS = 32
+MASKED = 0.25  # the share of a cell that the mask of a real defect must cover
+REAL_WEIGHT = 4  # a patch of a real defect counts as this many synthetic ones
 SCREENINGS = 3  # rounds of taking suspects out, since one defect can hide another like it
 _SYMMETRY_PROBES, _SYMMETRY_BANK = 4, 24  # pictures
 _SYMMETRY_SLACK = 1.025  # a symmetry leaves distances within this factor of what they were
@@ -123,7 +126,7 @@ class Learning:
         return list(found.values())
 
     def _defects(self, symmetries: list[views.Symmetry]) -> tuple[Tensor, Tensor]:
-        """Patches of synthetic defects, and the row that each was drawn on."""
+        """Patches of synthetic defects and of any real ones, and a good row for each."""
         vectors, sources, backbone = [], [], self.backbone
         for turn, row in enumerate(
             track(self._draw(SPOILED_VIEWS).split(1), "spoiling", SPOILED_VIEWS)
@@ -136,4 +139,10 @@ class Learning:
             found = backbone(bad).patches[views.defective_cells(good, bad, backbone.grid)]
             vectors.append(found.half())
             sources.append(row.expand(len(found)))
+        if (real := self.data.split_outliers()[0]) is not None:
+            for picture in real[evenly(len(real), SPOILED_VIEWS)].float().split(1):
+                cells = F.adaptive_avg_pool2d(picture[:, -1], backbone.grid).flatten(1) > MASKED
+                found = backbone(self.frontend(picture[:, :-1])).patches[cells]
+                vectors.append(found.half().repeat(REAL_WEIGHT, 1))
+                sources.append(self._draw(REAL_WEIGHT * len(found)))
         return torch.cat(vectors), torch.cat(sources)

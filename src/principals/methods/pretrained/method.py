@@ -50,6 +50,7 @@ class Pretrained(Method):
     grid: tuple[int, int]
 
     options = ("backbone",)
+    learns_from_outliers, locator = True, "pretrained"
 
     def __post_init__(self) -> None:
         super().__post_init__()
