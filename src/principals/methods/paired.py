@@ -22,6 +22,7 @@ from principals.nn.scorer import BoundedScorer, Scorer
 # small beside the certified part's scores, so those rank pictures only where they flag them.
 CAP = 0.1
 HEAT_SPAN = 5.0
+LOCAL_STEPS = 1000  # half of what the certified part takes on its own, for nearly as many proofs
 
 
 class Part(Scorer):
@@ -175,6 +176,8 @@ class Paired(Method):
         def own(method: type[Method]) -> dict[str, Any]:
             return {name: value for name, value in options.items() if name in method.options}
 
+        if request.kind == "local":
+            options = {"steps": LOCAL_STEPS, **options}
         certified = Certified.plan(
             replace(request, method="certified", size=None), **own(Certified)
         )
