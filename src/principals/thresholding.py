@@ -11,9 +11,10 @@ from principals.errors import PrincipalsError
 
 GOOD_SUSPECTS = 0.01  # about this share of good pictures can look defective by chance
 SECOND_PART_SHARE = 0.25  # of a pair's false alarms, for its certified part
-# That part's threshold rises by this many logits over the number of its scores. With few scores the
-# rank rule promises little, and this keeps it from raising the false alarms that it is allowed.
-SECOND_PART_CAUTION = 6.0
+# With few scores the rank rule promises little. So that the certified part does not then raise all
+# the false alarms that it is allowed, its threshold rises by up to this many logits, which halve
+# once it has this many scores.
+CAUTION, CAUTION_SCORES = 6.0, 5
 
 
 @dataclass(frozen=True)
@@ -123,8 +124,8 @@ def conformal(evidence: Evidence, rate: float) -> tuple[list[float], Calibration
         # A few suspects are likely to be good, so they use up some of the allowed false alarms.
         spent = 0 if part else min(counted, round(GOOD_SUSPECTS * n))
         k = min(n, max(1, math.floor(allowed * (n + 1) + 1e-9) - spent))
-        level = float(scores.sort().values[n - k]) + (SECOND_PART_CAUTION / n if part else 0)
-        thresholds[part] = level if floor is None else max(level, floor)
+        level = max(float(scores.sort().values[n - k]), -math.inf if floor is None else floor)
+        thresholds[part] = level + (CAUTION / (1 + (n / CAUTION_SCORES) ** 2) if part else 0)
         if not part:
             k, n = min(k + counted, n + evidence.suspects), n + evidence.suspects
         mean += k / (n + 1)

@@ -22,7 +22,7 @@ from principals.nn.scorer import BoundedScorer, Scorer
 # small beside the certified part's scores, so those rank pictures only where they flag them.
 CAP = 0.1
 HEAT_SPAN = 5.0
-LOCAL_STEPS = 1000  # half of what the certified part takes on its own, for nearly as many proofs
+LOCAL_STEPS = 900  # under half of what the certified part takes alone, for nearly as many proofs
 
 
 class Part(Scorer):

@@ -12,7 +12,7 @@ from principals.methods.pretrained.head import Heads
 from principals.methods.pretrained.scorer import Memory, Opinions, PictureTerm, top_mean
 
 FOLDS = 4
-_WHITENING_ROWS = 30_000
+_WHITENING_ROWS = 16_000
 _CANDIDATE_ROWS = 150_000  # for the bank and the heads; the coreset's time grows with them
 _LEAST_TYPICAL = 0.02  # keeps scores finite where good pictures are all the same
 

@@ -9,6 +9,15 @@ from torch import Tensor
 from principals.methods.synthesis.drawing import around, blur, sharpen, uniform, warp
 
 
+def nudged(defects: Tensor, turn: float, shift: float, mirror: bool) -> Tensor:
+    """Whole defective pictures, each with its mask as the last channel, moved and relit."""
+    moved = warp(
+        defects, around(defects, turn), shift / 2, shift, mirror=mirror, padding="reflection"
+    )
+    moved[:, :-1] = sharpen(moved[:, :-1], 0.5) * (1 + around(defects, 0.1))
+    return torch.where(uniform(defects) < 0.2, defects, moved.clamp(0, 1))
+
+
 def transplanted(defects: Tensor, good: Tensor) -> Tensor:
     """Good pictures, each with how a defect differs from its surroundings added somewhere."""
     pictures, masks = defects[:, :-1], (defects[:, -1:] > 0.2).float()

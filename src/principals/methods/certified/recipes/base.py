@@ -15,10 +15,8 @@ from principals.nn import Frontend
 from principals.nn.interval import Interval
 
 BANK_BYTES = 1 << 27
-SHARES, WEIGHTS = (0.5, 0.75), (0.3, 0.7)
 
 Loss = Callable[[Tensor], Tensor]  # from the current training radius
-Synthesis = Callable[[int, int], tuple[Tensor, Tensor, Tensor]]  # see PatchRecipe.synthesize
 
 
 @dataclass
@@ -100,45 +98,35 @@ class PatchRecipe(Recipe):
     def synthesize(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
         """Spoiled pictures, each pixel's evidence of that in [0, 1], and where anything changed."""
 
-    def patch_loss(self, batch_pixels: int, real: Synthesis | None = None) -> Loss:
-        """The loss, on batches of about `batch_pixels` positions. `real` varies real defects."""
+    def patch_loss(self, batch_pixels: int) -> Loss:
+        """The loss, on batches of about `batch_pixels` positions."""
         frontend = self.scorer.frontend
         batch = max(1, round(batch_pixels / (frontend.size[0] * frontend.size[1])))
 
-        def drawn(synthesize: Synthesis, chunks: int) -> tuple[Tensor, Tensor, Tensor]:
-            """A bank of pictures, and which of their patches are spoiled and normal."""
+        def make(turn: int) -> Tensor:
+            x, visible, touched = self.synthesize(batch, turn)
+            return torch.cat(
+                [x, frontend.blank(visible.float()), frontend.blank(touched.float())], 1
+            )
 
-            def make(turn: int) -> Tensor:
-                x, *maps = synthesize(batch, turn)
-                return torch.cat([x, *(frontend.blank(part.float()) for part in maps)], 1)
-
-            bank = self.bank(make, chunks)
-            spoiled, normal = zip(*map(self._labels, bank.split(64)), strict=True)
-            return bank[:, :-2], torch.cat(spoiled), torch.cat(normal)
-
-        chunks = max(16, self.steps // self.uses)
-        banks = [drawn(self.synthesize, chunks), *([drawn(real, chunks // 2)] if real else [])]
-        counts = [max(1, round(share * batch)) for share in (SHARES if real else (1,))]
-        unplaced = self.data.split_outliers()[1]
-        if unplaced is not None:
-            unplaced = unplaced.repeat(1, len(self.lags), 1, 1)
+        bank = self.bank(make, max(16, self.steps // self.uses))
+        spoiled, normal = (
+            torch.cat(parts) for parts in zip(*map(self._labels, bank.split(64)), strict=True)
+        )
+        _, known_bad = self.data.split_outliers()
+        if known_bad is not None:
+            known_bad = known_bad.repeat(1, len(self.lags), 1, 1)
 
         def loss(radius: Tensor) -> Tensor:
-            picks = [self.draw(count, bank[0]) for count, bank in zip(counts, banks, strict=True)]
-            parts = [bank[0][rows] / 255 for bank, rows in zip(banks, picks, strict=True)]
-            if unplaced is not None:
-                parts.append(unplaced[self.draw(1, unplaced)].float())
-            logits = self.scorer.logit_bounds(self.scorer.box(torch.cat(parts), radius))
-            each = map(Interval, *(end.split([len(x) for x in parts]) for end in logits))
-            total = sum(
-                weight * self._loss(own, spoiled[rows], normal[rows])
-                for weight, (_, spoiled, normal), rows, own in zip(
-                    WEIGHTS if real else (1,), banks, picks, each, strict=False
-                )
-            )
-            if unplaced is None:
+            rows = self.draw(batch, bank)
+            x = bank[rows, :-2] / 255
+            if known_bad is not None:
+                x = torch.cat([x, known_bad[self.draw(1, known_bad)].float()])
+            logits = self.scorer.logit_bounds(self.scorer.box(x, radius))
+            total = self._loss(logits.part(slice(batch)), spoiled[rows], normal[rows])
+            if known_bad is None:
                 return total
-            return total + 0.3 * F.softplus(-self.scorer.pooling(logits.low[-1:])).mean()
+            return total + 0.3 * F.softplus(-self.scorer.pooling(logits.low[batch:])).mean()
 
         return loss
 

@@ -1,7 +1,5 @@
 """Local defects on parts and textures: is any patch unlike the good ones?"""
 
-from functools import partial
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -21,7 +19,7 @@ from principals.methods.synthesis.drawing import (
     uniform,
     warp,
 )
-from principals.methods.synthesis.transplants import transplanted
+from principals.methods.synthesis.transplants import nudged, transplanted
 from principals.methods.synthesis.variation import varied
 from principals.nn import Frontend
 from principals.nn.interval import BoundedConv, BoundedNet
@@ -29,7 +27,7 @@ from principals.nn.interval import BoundedConv, BoundedNet
 BATCH_PIXELS = 8 * TILE**2
 ALIGNED = 0.9  # the share of variance that the mean image explains in aligned data
 TEXTURE = 0.15  # and in a texture, which has no layout
-TRANSPLANTED = 0.4  # the share of real defects that are moved to a good picture
+TRANSPLANTED = 0.4  # the share of real defects that move to a good picture, unless aligned
 VISIBLE = 0.025  # the least change, beyond eps, that counts as a defect
 
 
@@ -42,6 +40,7 @@ class Local(PatchRecipe):
     stride, coverage = 8, 1 / 16
     normal_weight, hard_weight = 2.0, 0.3
     aligned = texture = False
+    defects: Tensor | None = None  # real ones, each with its mask as one more channel
 
     @classmethod
     def untrained(cls, frontend: Frontend, width: int) -> CertifiedScorer:
@@ -68,7 +67,7 @@ class Local(PatchRecipe):
         return cls.default_steps if eps <= 4 / 255 else cls.default_steps * 3 // 4
 
     def prepare(self) -> Loss:
-        x, defects = self._sample(), self.data.split_outliers()[0]
+        x, self.defects = self._sample(), self.data.split_outliers()[0]
         variance, mean = torch.var_mean(x, 0, correction=0, keepdim=True)
         explained = 1 - variance.mean() / (x.var((0, 2, 3)).mean() + 1e-9) * len(x) / (len(x) - 1)
         self.aligned, self.texture = bool(explained > ALIGNED), bool(explained < TEXTURE)
@@ -81,9 +80,7 @@ class Local(PatchRecipe):
         else:
             colour = mean.mean((2, 3), keepdim=True).repeat(1, 1, *mean.shape[2:])
             self.scorer.features = StillFeatures(self.scorer.frontend.blank(colour))
-        return self.patch_loss(
-            BATCH_PIXELS, None if defects is None else partial(self._real, defects)
-        )
+        return self.patch_loss(BATCH_PIXELS)
 
     def radius(self) -> float:
         return self.data.eps + min(0.3 * self.data.eps, 0.5 / 255)
@@ -119,29 +116,29 @@ class Local(PatchRecipe):
         change = (spoiled - good).abs().amax(1, keepdim=True)
         # A change counts for up to four times its area if it is strong, so that cracks count too.
         strength = change / (VISIBLE + self.data.eps)
-        return spoiled, (strength > 1) * (strength / 8).clamp(0.25, 1), change > 1 / 255
+        made_up = spoiled, (strength > 1) * (strength / 8).clamp(0.25, 1), change > 1 / 255
+        if self.defects is None or turn % 2 == 0:
+            return made_up
+        return self._real(self.defects[self.draw(count, self.defects)].float(), good)
 
-    def _real(self, known: Tensor, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _real(self, defects: Tensor, good: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The same from real defects. Their masks are rough, so a wide rim is left unlabelled."""
-        defects = known[self.draw(count, known)].float()
-        moved = self._moved(defects)
-        moved[:, :-1] = (sharpen(moved[:, :-1], 0.5) * (1 + around(moved, 0.1))).clamp(0, 1)
-        elsewhere = transplanted(defects, self._good(count))
-        found = torch.where(uniform(moved) < TRANSPLANTED * (not self.aligned), elsewhere, moved)
+        whole = nudged(
+            defects, *((0.03, 0.03, False) if self.aligned else (0.1, 0.15, self.texture))
+        )
+        moves = uniform(good) < (0 if self.aligned else TRANSPLANTED)
+        found = torch.where(moves, transplanted(defects, good), whole)
         masks = found[:, -1:]
         return found[:, :-1], masks, F.max_pool2d(masks, 9, 1, 4) > 0.05
-
-    def _moved(self, x: Tensor) -> Tensor:
-        """As far as good pictures of this kind do."""
-        if self.aligned:
-            return warp(x, around(x, 0.03), 0.01, 0.01)
-        if self.texture:
-            return warp(x, around(x, 0.1), 0.1, 0.5, mirror=True, padding="reflection")
-        return warp(x, around(x, 0.1), 0.05, 0.1, padding="reflection")
 
     def _good(self, count: int) -> Tensor:
         """Training images, varied as far as their kind allows, so that none is memorised."""
         x, other = (self.data.images[self.draw(count)].float() for _ in range(2))
-        moved = self._moved(x.lerp(other, around(x, 0.6)) if self.aligned else x)
+        if self.aligned:
+            moved = warp(x.lerp(other, around(x, 0.6)), around(x, 0.03), 0.01, 0.01)
+        elif self.texture:
+            moved = warp(x, around(x, 0.1), 0.1, 0.5, mirror=True, padding="reflection")
+        else:
+            moved = warp(x, around(x, 0.1), 0.05, 0.1, padding="reflection")
         x = torch.where(uniform(x) < 0.4, x, sharpen(moved, 0.5))
         return varied((x * (1 + around(x, 0.05))).clamp(0, 1), self.data.tolerance)
