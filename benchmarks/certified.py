@@ -1,10 +1,9 @@
-"""Fits the default model on each task and audits it: the figures of docs/results.md.
+"""Fits a model on each task and audits it: the figures of docs/results.md.
 
-    python benchmarks/certified.py mnist:0 mvtec:bottle@8 ped2@1/2 elpv
+    python benchmarks/certified.py mnist:0 mvtec:bottle@8 ped2@1/2 elpv [--method paired]
 
 A task is DATA, then @eps in grey levels, then /seed. Finished tasks are skipped. With no tasks it
 prints the table. `elpv` needs the package elpv-dataset, and `elpv-neighbours` is its baseline.
-surfaces.py makes `weave`, `mesh`, `wood`, `leather`, `tile` and `turned-bottle`.
 """
 
 import argparse
@@ -18,11 +17,10 @@ from statistics import fmean
 import numpy as np
 import records
 import torch
-from surfaces import surface
 
 import principals
 from principals import metrics
-from principals.data.named import parse
+from principals.data import splits
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -47,10 +45,30 @@ def neighbours():
     return {"clean": metrics.auroc(np.arange(len(scores)) >= len(normal), scores)}
 
 
+def run_pair(data, eps, seed):
+    """With no attack, which takes long on a backbone, and on up to 500 pictures of each label."""
+    train, *test = elpv() if data == "elpv" else (data, None, None)
+    model = principals.fit(train, method="paired", eps=eps and f"{eps}/255", seed=seed)
+    if data != "elpv":
+        sources = splits.thin(model.sources(data), 500)
+        anomalous = splits.labels(sources)
+    else:
+        sources, anomalous = test, np.repeat([False, True], [len(side) for side in test])
+    verdicts = np.array([*model.verdicts(sources)])
+    return {
+        "eps": round(255 * model.eps, 3),
+        "clean": metrics.auroc(anomalous, [v.score for v in verdicts]),
+        "detected": fmean(v.anomalous for v in verdicts[anomalous]),
+        "provable": fmean(v.anomalous and v.certified for v in verdicts[anomalous]),
+        "false_alarms": fmean(v.anomalous for v in verdicts[~anomalous]),
+        "rate": model.calibration.rate,
+    }
+
+
 def run(data, eps, seed):
-    train, *test = elpv() if data == "elpv" else (data, data) if parse(data) else surface(data)
+    train, *test = elpv() if data == "elpv" else (data, data)
     start = time.perf_counter()
-    model = principals.fit(train, eps=eps and f"{eps}/255", seed=seed)
+    model = principals.fit(train, method="certified", eps=eps and f"{eps}/255", seed=seed)
     seconds = time.perf_counter() - start
     whole = principals.audit(model, *test, attacks=["fgsm"])
     limit = 200 if ":" in data else 30
@@ -70,14 +88,29 @@ def run(data, eps, seed):
     }
 
 
-def table(fits):
+def grouped(fits):
+    """By data set and eps."""
     groups = defaultdict(list)
     for record in fits:
         if "eps" in record:
             groups[re.sub(r":\d$", "", record["data"]), record["eps"]].append(record)
+    return sorted(groups.items())
+
+
+def pair_table(fits):
+    print("| Data | eps | Fits | Clean | Flagged | Provably | False alarms | Stated rate |")
+    print("| --- | --: | --: | --: | --: | --: | --: | --: |")
+    for (data, eps), group in grouped(fits):
+        names = "clean", "detected", "provable", "false_alarms", "rate"
+        clean, *shares = (fmean(record[name] for record in group) for name in names)
+        cells = [f"{clean:.3f}", *(f"{share:.1%}" for share in shares)]
+        print(f"| {data} | {eps:g}/255 | {len(group)} | {' | '.join(cells)} |")
+
+
+def table(fits):
     print("| Data | eps | Fits | Clean | Certified | Sample: clean, attacked, certified |")
     print("| --- | --: | --: | --- | --- | --- |")
-    for (data, eps), group in sorted(groups.items()):
+    for (data, eps), group in grouped(fits):
         cells = []
         for name in ("clean", "certified"):
             values = [record[name] for record in group]
@@ -90,9 +123,15 @@ def table(fits):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*")
-    for task in parser.parse_args().tasks:
-        if task not in records.read("certified"):
+    parser.add_argument("--method", choices=["certified", "paired"], default="certified")
+    arguments = parser.parse_args()
+    group = arguments.method
+    measure, show = (run, table) if group == "certified" else (run_pair, pair_table)
+    for task in arguments.tasks:
+        if task not in records.read(group):
             data, eps, seed = re.fullmatch(r"([^@/]+)(?:@([\d.]+))?(?:/(\d+))?", task).groups()
-            found = neighbours() if data == "elpv-neighbours" else run(data, eps, int(seed or 0))
-            records.put("certified", task, {"task": task, "data": data, **found})
-    table(records.read("certified").values())
+            found = (
+                neighbours() if data == "elpv-neighbours" else measure(data, eps, int(seed or 0))
+            )
+            records.put(group, task, {"task": task, "data": data, **found})
+    show(records.read(group).values())

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import av
@@ -24,8 +25,8 @@ def measure(label, *arguments):
     )
 
 
-def both(label, data, model):
-    measure(label, "fit", data, "--steps", 20, "-o", model)
+def both(label, data, model, *options):
+    measure(label, "fit", data, "--steps", 20, "-o", model, *options)
     measure(label, "score", model, data)
 
 
@@ -44,11 +45,15 @@ with tempfile.TemporaryDirectory() as scratch:
     root, rng = Path(scratch), np.random.default_rng(0)
     (root / "images").mkdir()
     print("| Command | Data | Peak memory | Time |\n| --- | --- | --: | --: |")
-    for first, count in ((0, 2000), (2000, 20_000)):
+    sizes = {"paired": (1200, 12_000), "certified": (2000, 20_000)}
+    counts = sorted(count for pair in sizes.values() for count in pair)
+    for first, count in pairwise([0, *counts]):
         for at in range(first, count):
             coarse = Image.fromarray(rng.integers(100, 156, (16, 16, 3), np.uint8))
             coarse.resize((128, 128)).save(root / f"images/{at}.jpg")
-        both(f"{count:,} images of 128x128", root / "images", root / "model")
+        method = next(name for name, pair in sizes.items() if count in pair)
+        label = f"`{method}`, {count:,} images of 128x128"
+        both(label, root / "images", root / "model", "--method", method)
     for minutes in (20, 60):
         video = write_video(root / f"{minutes}.mp4", 600 * minutes)
         both(f"{minutes} minutes of 96x64 video at 10 frames/s", video, root / "model")

@@ -1,14 +1,14 @@
 """Times the library and each baseline side by side, and writes the table in the docs.
 
-    python benchmarks/speed.py [GROUP...] [--device cuda] [--anomalib PYTHON] [--out FILE]
+    python benchmarks/speed.py [GROUP...] [--device cuda] [--out FILE]
 
 Contestants take turns, after a warm-up; a figure is the median, with the fastest and slowest run.
 The `parts` and `files` groups need mvtec:bottle and ped2 in $PRINCIPALS_DATA; `pca` needs cifar10.
-`--anomalib` is the interpreter of an environment that has anomalib.
+inspection.py has the race with anomalib.
 """
 
 import argparse
-import json
+import copy
 import subprocess
 import sys
 import tempfile
@@ -32,7 +32,6 @@ from principals.methods.autoencoder import AutoEncoding
 from principals.methods.autoencoder import method as reconstruction
 from principals.support.runtime import pick_device
 
-HERE = Path(__file__).resolve().parent
 EPS = 8 / 255
 PAPER_STEPS = 50 * 47  # 50 epochs of 6,000 images
 FAST_MFLOP = 140  # for each image, in the full-width model's fast path
@@ -45,8 +44,8 @@ def paper(defence, channels=1, **options):
 
 
 class Race:
-    def __init__(self, device, anomalib):
-        self.device, self.anomalib, self.rows = device, anomalib, []
+    def __init__(self, device):
+        self.device, self.rows = device, []
         self.gpu = device.type == "cuda"
 
     def time(self, *contestants, runs=7, warm=1):
@@ -165,32 +164,23 @@ def attacking(race):
 
 
 def parts(race):
-    (folder,), models = named.parse("mvtec:bottle").folders, []
-    (fits,) = race.time(
-        lambda: models.append(principals.fit(folder, device=race.device)), runs=1, warm=0
-    )
-    model, images = (
-        models[0],
-        np.stack([Image.open(p) for p in sorted(folder.glob("test/*/*.png"))]),
-    )
-    auroc = principals.audit(model, folder, attacks=["fgsm"]).auroc.clean
+    (folder,) = named.parse("mvtec:bottle").folders
+    model = principals.fit(folder, method="certified", steps=300, device=race.device)
+    images = np.stack([Image.open(path) for path in sorted(folder.glob("test/*/*.png"))])
     bounded, alone = race.time(
         lambda: list(model.verdicts(images)), lambda: model.score(images), runs=15
     )
-    work = f"Score {len(images)} bottles with bounds"
+    work = f"Score {len(images)} bottles with bounds, certified"
     race.add(
         work, bounded, "our score alone", alone, f"{len(images) / median(bounded):.0f} images/s"
     )
-    for name in ("Patchcore", "Padim") if race.anomalib else ():
-        command = [race.anomalib, HERE / "anomalib_rival.py", name, folder]
-        rival = json.loads(
-            subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
-        )
-        note = "AUROC {:.3f} at {}x{}, against {:.3f} at 256x256".format(
-            auroc, *model.spec.size, rival["auroc"]
-        )
-        race.add(work, bounded, name, rival["scoring"], note)
-        race.add("Fit bottle", fits, name, [rival["fit"]], note)
+    bad = images[model.predict(images)]
+    lenient = copy.copy(model)
+    lenient.threshold = 1e6
+    explained, bare = race.time(
+        lambda: list(model.verdicts(bad)), lambda: list(lenient.verdicts(bad)), runs=15
+    )
+    race.add(f"Verdicts and regions, {len(bad)} defects", explained, "the same unflagged", bare)
 
 
 def files(race):
@@ -209,7 +199,8 @@ def files(race):
                 model.scorer(small), model.scorer.bounds(small, model.eps)
 
     (folder,) = named.parse("mvtec:bottle").folders
-    model = principals.fit(folder, steps=20, device=race.device)  # speed does not depend on weights
+    # Speed does not depend on the weights.
+    model = principals.fit(folder, method="certified", steps=20, device=race.device)
     sources = [Image.open(path) for path in sorted(folder.glob("train/good/*"))[:200]]
     with tempfile.TemporaryDirectory() as scratch:
         for suffix in ("jpg", "png"):
@@ -229,13 +220,16 @@ def files(race):
             race.add(f"Score 1,000 {suffix} files", ours, "decoding plus the bare model", theirs)
         race.add("Score 100 png files", tenth, "1,000 of them", ours)
         model.save(saved := Path(scratch, "model.safetensors"))
-        helped, one, imported = race.time(
+        principals.fit(folder, steps=20).save(paired := Path(scratch, "paired.safetensors"))
+        helped, one, of_pair, imported = race.time(
             run("-m", "principals", "--help"),
             run("-m", "principals", "score", saved, paths[0]),
+            run("-m", "principals", "score", paired, paths[0]),
             run("-c", "import torch"),
         )
         race.add("`--help`", helped, "`import torch`", imported)
-        race.add("`score` on one file", one, "`import torch`", imported)
+        race.add("`score` on one file, certified", one, "`import torch`", imported)
+        race.add("`score` on one file, paired", of_pair, "`import torch`", imported)
     small, large = (
         np.stack([image.resize((side, side)) for image in sources[:40]]) for side in (512, 1619)
     )
@@ -290,10 +284,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", default=[*GROUPS])
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--anomalib")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
-    race = Race(pick_device(arguments.device), arguments.anomalib)
+    race = Race(pick_device(arguments.device))
     for name in arguments.groups:
         GROUPS[name](race)
     where = (

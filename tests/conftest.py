@@ -55,6 +55,9 @@ def backbone(tmp_path_factory):
 @pytest.fixture
 def short_training(monkeypatch):
     monkeypatch.setattr("principals.methods.pretrained.head.STEPS", 5)
+    monkeypatch.setattr("principals.selfcheck.CHANCE", 0)  # such short fits may learn nothing
+    monkeypatch.setattr("principals.methods.pretrained.method.backbone_side", lambda _: 56)
+    monkeypatch.setattr("principals.methods.paired.LOCAL_STEPS", 5)
     monkeypatch.setattr("principals.methods.autoencoder.method.QUICK_STEPS", 3)
     monkeypatch.setattr("principals.methods.autoencoder.approximator.STEPS", 4)
     for recipe in certified.RECIPES.values():

@@ -105,7 +105,7 @@ def autoencoding(method="ae", defence="none", channels=1, side=16, width=4, **se
     return AutoEncoding(method=method, defence=defence, **shape, **settings)
 
 
-def write_dinov2(folder, width=48, depth=3, cell=14):
+def write_dinov2(folder, width=48, depth=3, cell=14, offset=0.0):
     """A small DINOv2 with random weights, in the hub's layout."""
     generator = torch.Generator().manual_seed(0)
 
@@ -116,7 +116,7 @@ def write_dinov2(folder, width=48, depth=3, cell=14):
         "embeddings.cls_token": drawn(1, 1, width),
         "embeddings.position_embeddings": drawn(1, 1 + 16, width),
         "embeddings.patch_embeddings.projection.weight": drawn(width, 3, cell, cell),
-        "embeddings.patch_embeddings.projection.bias": drawn(width, scale=1),
+        "embeddings.patch_embeddings.projection.bias": drawn(width, scale=offset),
     }
     layers = [f"attention.attention.{name}" for name in ("query", "key", "value")]
     for block in (f"encoder.layer.{at}" for at in range(depth)):

@@ -29,7 +29,7 @@ def one_line(run, cause):
 
 def test_fit_info_calibrate_and_score(cli, tmp_path):
     good, model = write_images(tmp_path / "good", rings(40)), tmp_path / "m.safetensors"
-    run = cli("fit", good, "--method", "principals", "--steps", 5, "-o", model)
+    run = cli("fit", good, "--method", "principals", "--steps", 5, "--tolerance", 0, "-o", model)
     assert run.status == 0
     assert "kind whole" in run.err
     assert "Expect it to flag at most 1 in 11 good pictures." in run.out

@@ -104,3 +104,18 @@ def test_a_short_fit_on_real_digits_beats_the_paper_by_proof(real_data):
     model = principals.fit("mnist:2", steps=500)
     auroc = principals.audit(model, "mnist:2", attacks=["pgd"], steps=10, limit=200).auroc
     assert auroc.clean >= auroc.attacked >= auroc.certified > 0.85
+
+
+@pytest.mark.parametrize("name", ["set/inner/a.txt", "../outside.txt"])
+def test_an_archive_is_unpacked_only_into_its_folder(name, tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_text("content")
+    with tarfile.open(tmp_path / "set.tar", "w") as archive:
+        archive.add(tmp_path / "a.txt", name)
+    monkeypatch.setattr(downloads, "_download", lambda *_: tmp_path / "set.tar")
+    if name.startswith(".."):
+        with pytest.raises(PrincipalsError, match="leads outside"):
+            downloads.fetch_archive(tmp_path / "set", "set.tar", "")
+        assert not (tmp_path / "outside.txt").exists()
+    else:
+        downloads.fetch_archive(tmp_path / "set", "set.tar", "")
+        assert (tmp_path / name).read_text() == "content"

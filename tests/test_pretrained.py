@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from made_up import bars, floats, parts, rings, stained, write_images
+from made_up import DEVICE, bars, floats, parts, rings, stained, write_dinov2, write_images
+from PIL import Image, ImageFilter
 from torch.testing import assert_close
 
 import principals
@@ -14,7 +15,7 @@ from principals import PrincipalsError
 from principals.methods import Request
 from principals.methods.pretrained import Pretrained, bank, hub
 from principals.methods.pretrained.scorer import DOUBT
-from principals.support.runtime import only_float32, seeded
+from principals.support.runtime import only_float32, quick_type, seeded
 
 MEAN, DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
 
@@ -80,6 +81,13 @@ def test_defects_are_flagged_and_good_parts_pass(model):
     assert model.origin.images == 30
 
 
+def test_bad_light_and_focus_are_flagged_without_the_certified_part(model):
+    good = parts(1, seed=1)[0]
+    half_lit = np.concatenate([good[:, :48] // 3, good[:, 48:]], 1)
+    blurred = Image.fromarray(good).filter(ImageFilter.GaussianBlur(10))
+    assert model.predict([0 * good, good // 3, 255 - good, half_lit, blurred]).all()
+
+
 def test_five_pictures_are_enough():
     model = pretrained(parts(5))
     assert model.score(stained(parts(5, seed=1))).min() > model.score(parts(5, seed=2)).max()
@@ -124,7 +132,11 @@ def test_a_large_picture_is_cut_into_tiles_that_go_back_in_place(monkeypatch):
         assert box[1] < top + 6 < box[3]
 
 
-def test_a_verdict_does_not_depend_on_bfloat16(model):
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_verdict_does_not_depend_on_bfloat16(offset, tmp_path):
+    """With a large offset in its features, their differences drown in bfloat16's rounding."""
+    model = pretrained(parts(30), backbone=write_dinov2(tmp_path, offset=offset))
+    assert model.scorer.may_hurry == (quick_type(DEVICE) == torch.bfloat16 and not offset)
     good, bad = floats(parts(1, seed=1)), floats(stained(parts(1, seed=1)))
     low, high = 0.0, 1.0
     for _ in range(16):  # find the stain that is just at the threshold
@@ -135,7 +147,7 @@ def test_a_verdict_does_not_depend_on_bfloat16(model):
     quick = model.scorer(x)
     with only_float32():
         plain = model.scorer(x)
-    close = (plain - model.threshold).abs() < DOUBT / 3
+    close = (plain - model.threshold).abs() < DOUBT / 4
     assert close.any()
     assert_close(quick[close], plain[close], atol=1e-3, rtol=0)
     assert torch.equal(quick > model.threshold, plain > model.threshold)

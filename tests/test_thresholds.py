@@ -80,7 +80,7 @@ def scattered(count, seed):
 
 @pytest.mark.parametrize("method", ["paired", "certified"])
 def test_defects_in_the_good_folder_are_listed_and_left_out(method):
-    model = principals.fit(np.concatenate([scattered(4, 1), parts(40)]), method=method, steps=60)
+    model = principals.fit(np.concatenate([scattered(4, 1), parts(40)]), method=method, steps=150)
     assert {verdict.path for verdict in model.suspects} >= {f"images[{at}]" for at in range(4)}
     assert len(model.suspects) <= 5
     assert model.predict(scattered(10, 20)).mean() >= 0.9
@@ -150,7 +150,8 @@ def test_a_fit_says_what_it_can_see(local_model):
     assert "most strong marks from" in local_model.summary()["self-check"]
 
 
-def test_a_fit_that_learned_nothing_tries_again_and_then_fails(short_training, monkeypatch, caplog):
+def test_a_fit_that_learned_nothing_tries_again_and_then_fails(monkeypatch, caplog):
+    monkeypatch.setattr("principals.methods.certified.recipes.whole.Whole.default_steps", 10)
     monkeypatch.setattr(CertifiedScorer, "forward", lambda _, x: 0 * x.mean((1, 2, 3)))
     with pytest.raises(PrincipalsError, match="two fits learned nothing"):
         principals.fit(rings(20))

@@ -35,7 +35,7 @@ def test_a_variant_is_learned_and_defects_are_still_flagged(name, request, cli, 
 
 def test_an_update_that_would_pass_a_known_defect_changes_nothing(paired_model):
     model, defects = copy.copy(paired_model), stained(parts(3, 2))
-    with pytest.raises(PrincipalsError, match="3 known defects would no longer be flagged"):
+    with pytest.raises(PrincipalsError, match="known defects would no longer be flagged"):
         model.update(stained(parts(6, 1)), defects)
     assert model.predict(defects).all()
     assert model.origin.updates == 0

@@ -59,7 +59,7 @@ def _from_format_2(description: Description, tensors: Tensors) -> None:
     # It kept no scores behind its threshold, and made no self-check.
     description |= {"evidence": {"floors": [None], "suspects": 0}, "self_check": None}
     # Nor did it keep the range of good pictures' brightness and sharpness: these exclude none.
-    description["conditions"] = {"brightness": [0.0, 1.0], "sharpness": [0.0, 2.0]}
+    description["conditions"] = {"brightness": [0.0, 1.0], "sharpness": [0.0, 400.0]}
     description["calibration"]["suspects"] = description["calibration"].pop("strays", 0)
     tensors["evidence.scores.0"] = torch.zeros(0)
     tensors["evidence.counted"] = torch.zeros(0, dtype=torch.long)

@@ -14,7 +14,7 @@ SECOND_PART_SHARE = 0.25  # of a pair's false alarms, for its certified part
 # With few scores the rank rule promises little. So that the certified part does not then raise all
 # the false alarms that it is allowed, its threshold rises by up to this many logits, which halve
 # once it has this many scores.
-CAUTION, CAUTION_SCORES = 6.0, 5
+CAUTION, CAUTION_SCORES = 6.0, 3
 
 
 @dataclass(frozen=True)

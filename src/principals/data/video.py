@@ -43,7 +43,7 @@ _DEFAULT_FPS = 25.0
 NO_FRAMES = "truncated or damaged: none of its frames can be decoded"
 
 
-class Probe(NamedTuple):
+class Recording(NamedTuple):
     """What a pass over a file's packets shows."""
 
     packets: int  # usually one for each frame
@@ -112,7 +112,7 @@ def _packets(video: InputContainer, faults: list[str]) -> Iterator["av.Packet[av
         return
 
 
-def probe(encoded: Encoded) -> Probe:
+def probe(encoded: Encoded) -> Recording:
     """Count the packets, find their rate and look for signs of damage, without decoding."""
     with _opened(encoded) as (video, stream):
         container = video.format.name.partition(",")[0]
@@ -141,7 +141,7 @@ def probe(encoded: Encoded) -> Probe:
             faults.append("truncated: it stops in the middle of a packet")
         layout = stream.codec_context.format
         deep, white = (_bits(layout) > 8, _white(layout)) if layout else (False, None)
-        return Probe(shown, fps, timed, deep, white, faults[-1] if faults else None)
+        return Recording(shown, fps, timed, deep, white, faults[-1] if faults else None)
 
 
 def _rate(video: InputContainer, stream: av.VideoStream, steps: Values) -> tuple[float, bool]:
@@ -164,7 +164,7 @@ def _ends_within_a_packet(encoded: Encoded, boundary: int) -> bool:
     return all(size % packet and (size - boundary) % packet for packet in _TRANSPORT_PACKETS)
 
 
-def count_frames(encoded: Encoded, probed: Probe) -> int:
+def count_frames(encoded: Encoded, probed: Recording) -> int:
     """How many frames decode: one for each packet, if a trial of the first few bears that out."""
     with _opened(encoded) as (video, stream):
         trial = sum(1 for _ in _frames(video, stream, [], _TRIAL_PACKETS))

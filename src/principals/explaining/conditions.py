@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # A measure is out of range when it is this many times below, or above, that of every good picture.
-DARK, BRIGHT, BLURRED, NOISY, FROZEN = 1.25, 1.25, 1.5, 1.75, 4.0
+DARK, BRIGHT, BLURRED, NOISY, FROZEN = 1.25, 1.25, 2.5, 2.5, 4.0
 _RARE = 0.01  # this share of good pictures, at either end, does not widen the range
 _STILL = 1 / 255  # a mean change between frames that coding noise can explain
 
@@ -15,11 +15,10 @@ _STILL = 1 / 255  # a mean change between frames that coding noise can explain
 def _measures(x: Tensor, channels: int) -> Tensor:
     """(B, 3): the brightness and the sharpness of the newest frame, and the change before it."""
     now = x[:, -channels:].float().mean(1)
-    across, down = now.diff(dim=2), now.diff(dim=1)
-    contrast = (across.abs().mean((1, 2)) + down.abs().mean((1, 2))).clamp(min=1e-6)
-    bends = across.diff(dim=2).abs().mean((1, 2)) + down.diff(dim=1).abs().mean((1, 2))
+    bends = now.diff(2, 2).abs().mean((1, 2)) + now.diff(2, 1).abs().mean((1, 2))
+    brightness = now.mean((1, 2))
     change = (now - x[:, :channels].mean(1)).abs().mean((1, 2))
-    return torch.stack([now.mean((1, 2)), bends / contrast, change], 1)
+    return torch.stack([brightness, bends / (brightness + 0.01), change], 1)
 
 
 @dataclass(frozen=True)

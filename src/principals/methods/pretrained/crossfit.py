@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from principals.data.splits import evenly
-from principals.methods.pretrained.backbones import Features
+from principals.methods.pretrained import exposure
+from principals.methods.pretrained.backbones import Embeddings
 from principals.methods.pretrained.bank import COMPONENTS, Whitening, coreset, distances
 from principals.methods.pretrained.head import Heads
 from principals.methods.pretrained.scorer import Memory, Opinions, PictureTerm, top_mean
@@ -18,15 +19,16 @@ _LEAST_TYPICAL = 0.02  # keeps scores finite where good pictures are all the sam
 
 
 class Described(NamedTuple):
-    """Features at half precision, and the row of the good picture that each came from."""
+    """Embeddings at half precision, and the row of the good picture that each came from."""
 
     patches: Tensor
     picture: Tensor
+    exposure: Tensor
     rows: Tensor
 
-    def features(self, at: int) -> Features:
+    def features(self, at: int) -> Embeddings:
         """Of one picture."""
-        return Features(self.patches[at, None].float(), self.picture[at, None].float())
+        return Embeddings(*(part[at, None].float() for part in self[:3]))
 
 
 class Patches(NamedTuple):
@@ -79,9 +81,10 @@ class CrossFit:
             own = Whitening.of(vectors[others].float()) if len(others) else whitening
             self.without_fold.append((own, own(remembered)[:, :COMPONENTS].contiguous()))
         pictures = torch.cat([part.picture[used[part.rows]] for part in good]).float()
+        exposures = torch.cat([part.exposure[used[part.rows]] for part in good]).float()
         self.picture_owners = torch.cat([groups[part.rows[used[part.rows]]] for part in good])
         bank = whitening(remembered)[:, :COMPONENTS].contiguous()
-        self.memory = Memory(whitening, heads, bank, pictures, pictures.new_ones(4))
+        self.memory = Memory(whitening, heads, bank, pictures, exposures)
 
         originals, rows = good[0], used.nonzero()[:, 0]
         some = [
@@ -91,7 +94,8 @@ class CrossFit:
         tops = map(top_mean, (found.distance, found.contrast(), found.logit))
         typical = torch.stack([*tops, found.picture]).median(1).values
         typical[[0, 3]] = typical[[0, 3]].clamp(min=_LEAST_TYPICAL)  # these two divide
-        self.memory.typical = typical
+        allowed = exposure.USUAL_TIMES * found.exposure.quantile(exposure.USUAL_QUANTILE, 0)
+        self.memory.typical = torch.cat([typical, allowed + exposure.SLACK])
 
     def scores(self, found: Described, picture_term: PictureTerm) -> Tensor:
         """Of pictures that were made from good ones, as though those had never been seen."""
@@ -100,7 +104,7 @@ class CrossFit:
         )
         return torch.cat([top_mean(self.memory.patch_scores(o, picture_term)) for o in opinions])
 
-    def _opinions(self, features: Features, row: int) -> Opinions:
+    def _opinions(self, features: Embeddings, row: int) -> Opinions:
         group, memory = self.groups[row], self.memory
         fold = int(self.folds[group])
         whitening, bank = self.without_fold[fold]
@@ -108,4 +112,5 @@ class CrossFit:
             distances(whitening(features.patches), bank, self.owners == group),
             memory.heads(memory.whitening(features.patches[0]), slice(fold, fold + 1)),
             distances(features.picture, memory.pictures, self.picture_owners == group),
+            exposure.gaps(features.exposure, memory.exposures, self.picture_owners == group),
         )

@@ -9,16 +9,17 @@ from torch import Tensor
 
 from principals.data.splits import evenly
 from principals.methods.base import Fitted, variation_floor
-from principals.methods.pretrained import views
+from principals.methods.pretrained import exposure, views
 from principals.methods.pretrained.backbones import Backbone
 from principals.methods.pretrained.bank import Whitening, distances
 from principals.methods.pretrained.crossfit import CrossFit, Described, Patches
-from principals.methods.pretrained.scorer import PictureTerm, PretrainedScorer
+from principals.methods.pretrained.scorer import DOUBT, PictureTerm, PretrainedScorer
 from principals.methods.synthesis.variation import varied
 from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.frontend import resize
 from principals.support.progress import log, track
+from principals.support.runtime import only_float32, quick_type
 
 BANK_PICTURES = 12  # the bank has as many patches as this many pictures, within BANK_SIZES
 BANK_SIZES = (2048, 12288)
@@ -30,6 +31,7 @@ REAL_WEIGHT = 4  # a patch of a real defect counts as this many synthetic ones
 SCREENINGS = 3  # rounds of taking suspects out, since one defect can hide another like it
 _SYMMETRY_PROBES, _SYMMETRY_BANK = 4, 24  # pictures
 _SYMMETRY_SLACK = 1.025  # a symmetry leaves distances within this factor of what they were
+_ROUNDING_PROBES = 3
 _CELLS_AT_ONCE = 700
 
 
@@ -46,6 +48,20 @@ class Learning:
         self.cells = math.prod(backbone.grid)
 
     def run(self) -> Fitted:
+        """In bfloat16, unless the good pictures differ so little that its rounding would show."""
+        if quick_type(self.rows.device) != torch.float32:
+            fitted, rows = self._learn(), self.rows[evenly(len(self.rows), _ROUNDING_PROBES)]
+            with only_float32():
+                plain = fitted.blind(self.data.images[rows].float(), rows)
+            if (plain - fitted.scores[rows]).abs().median() < DOUBT / 2:
+                fitted.scorer.get_buffer("may_hurry").fill_(True)
+                return fitted
+            log.info("these pictures are too alike for bfloat16: learning again in float32")
+        with only_float32():
+            fitted = self._learn()
+        return fitted._replace(blind=only_float32()(fitted.blind))
+
+    def _learn(self) -> Fitted:
         """Describe the pictures once, then learn from them until no new suspect shows."""
         data, count = self.data, len(self.rows)
         originals = self._describe(self.rows, lambda x: x, "describing")
@@ -91,10 +107,11 @@ class Learning:
         backbone, done = self.backbone, 0
         patches = rows.new_empty((len(rows), self.cells, backbone.width), dtype=torch.float16)
         picture = patches.new_empty(len(rows), backbone.picture_width)
+        lighting = patches.new_empty(len(rows), exposure.WIDTH, dtype=torch.float32)
         for x in batches:
             part, done = slice(done, done + len(x)), done + len(x)
-            patches[part], picture[part] = backbone(self.frontend(x))
-        return Described(patches, picture, rows)
+            patches[part], picture[part], lighting[part] = backbone(self.frontend(x))
+        return Described(patches, picture, lighting, rows)
 
     def _symmetries(self, originals: Described) -> list[views.Symmetry]:
         """The flips and turns that leave a good picture as near to the others as it was."""

@@ -1,13 +1,15 @@
 """The pretrained scorer."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from principals.methods.pretrained.backbones import Backbone, Features
+from principals.methods.pretrained import exposure
+from principals.methods.pretrained.backbones import Backbone, Embeddings
 from principals.methods.pretrained.bank import COMPONENTS, Whitening, distances
 from principals.methods.pretrained.head import Heads
 from principals.methods.pretrained.pardons import Pardons
@@ -21,11 +23,12 @@ HEAD_WEIGHT = 0.55  # units for each logit
 # A picture that is a little off all over, as from other light, raises every distance. This share
 # of its median distance does not count.
 BACKGROUND = 0.4
-# bfloat16 moves a score by well under this many units. One that is nearer to the threshold is
-# computed again in float32, so that a verdict does not depend on the processor.
-DOUBT = 0.3
+# A score that bfloat16 puts within this many units of the threshold is computed again in float32,
+# so that a verdict does not depend on the processor.
+DOUBT = 0.4
 PARDON_REACH = 3.0  # units below the threshold
 HEAT_SPAN = 6.0  # units from the threshold to either end of the colour scale
+_LISTS = ("bank", "pictures", "exposures")  # a memory has as many rows of these as it needs
 
 
 class PictureTerm(NamedTuple):
@@ -40,15 +43,16 @@ class PictureTerm(NamedTuple):
 
 # On a large picture it blurs the ranking of small defects, so it only counts when it is gross.
 # A thumbnail has no room for a local defect, so there it leads.
-LARGE_PICTURES, SMALL_PICTURES = PictureTerm(4, onset=3), PictureTerm(20, onset=0)
+LARGE_PICTURES, SMALL_PICTURES = PictureTerm(6, onset=3), PictureTerm(20, onset=0)
 
 
 class Opinions(NamedTuple):
-    """The three things that a score is made of."""
+    """The things that a score is made of."""
 
     distance: Tensor  # (B, patches), to the nearest good patch
     logit: Tensor  # (B, patches), of being a defect
     picture: Tensor  # (B,), to the nearest good picture
+    exposure: Tensor  # (B, 2), to the nearest good light and focus
 
     def contrast(self) -> Tensor:
         """`distance`, less some of the picture's median."""
@@ -66,16 +70,20 @@ class Memory(nn.Module):
 
     bank: Tensor  # (patches, components), whitened
     pictures: Tensor  # (pictures, picture_width)
-    typical: Tensor  # of an unseen good picture: top distance, contrast, logit; picture distance
+    exposures: Tensor  # (pictures, exposure.WIDTH)
+    # Of an unseen good picture: its top distance, top contrast, top logit and picture distance; and
+    # the most that its light, and its focus, may differ.
+    typical: Tensor
 
     def __init__(
-        self, whitening: Whitening, heads: Heads, bank: Tensor, pictures: Tensor, typical: Tensor
+        self, whitening: Whitening, heads: Heads, bank: Tensor, pictures: Tensor, exposures: Tensor
     ) -> None:
         super().__init__()
         self.whitening, self.heads = whitening, heads
         self.pardons = Pardons(len(whitening.mean)).to(bank.device)
-        for name, tensor in {"bank": bank, "pictures": pictures, "typical": typical}.items():
+        for name, tensor in zip(_LISTS, (bank, pictures, exposures), strict=True):
             self.register_buffer(name, tensor)
+        self.register_buffer("typical", bank.new_ones(6))
 
     @classmethod
     def blank(cls, backbone: Backbone, folds: int) -> "Memory":
@@ -86,15 +94,15 @@ class Memory(nn.Module):
             Heads(width, folds),
             torch.zeros(1, min(width, COMPONENTS)),
             torch.zeros(1, backbone.picture_width),
-            torch.ones(4),
+            torch.zeros(1, exposure.WIDTH),
         )
         memory.register_load_state_dict_pre_hook(_make_room)
         return memory
 
-    def forward(self, features: Features, picture_term: PictureTerm) -> Tensor:
+    def forward(self, features: Embeddings, picture_term: PictureTerm) -> Tensor:
         """`patch_scores`, but lower wherever a pardon explains a patch better."""
         white = self.whitening(features.patches)
-        found = self.opinions(white, features.picture)
+        found = self.opinions(white, features)
         scores = self.patch_scores(found, picture_term)
         if not len(self.pardons.patches):
             return scores
@@ -102,22 +110,31 @@ class Memory(nn.Module):
         change = self._units(distance - found.distance, -logit)
         return scores + change.clamp(max=0)
 
-    def opinions(self, white: Tensor, picture: Tensor) -> Opinions:
-        """Of whitened patches, and the description of their picture."""
+    def opinions(self, white: Tensor, features: Embeddings) -> Opinions:
+        """`white` is the whitened patches of `features`."""
         logits = self.heads(white.flatten(0, 1)).mean(0).view(white.shape[:2])
-        return Opinions(distances(white, self.bank), logits, distances(picture, self.pictures))
+        return Opinions(
+            distances(white, self.bank),
+            logits,
+            distances(features.picture, self.pictures),
+            exposure.gaps(features.exposure, self.exposures),
+        )
 
     def patch_scores(self, found: Opinions, picture_term: PictureTerm) -> Tensor:
         """(B, patches), in units from a typical good picture's score."""
-        _, contrast, logit, picture = self.typical.unbind()
+        (contrast, logit, picture), allowed = self.typical[1:4].unbind(), self.typical[4:]
         local = self._units(found.contrast() - contrast, found.logit - logit)
-        return local + picture_term(found.picture[:, None] / picture)
+        overall = picture_term(found.picture / picture)
+        return (
+            local + (overall + exposure.WEIGHT * (found.exposure - allowed).relu().sum(1))[:, None]
+        )
 
-    def pardon(self, features: Features, picture_term: PictureTerm, level: float) -> None:
+    def pardon(self, features: Embeddings, picture_term: PictureTerm, level: float) -> None:
         """Remember one good picture, and those of its patches that score above `level`."""
         self.pictures = torch.cat([self.pictures, features.picture])
+        self.exposures = torch.cat([self.exposures, features.exposure])
         high, white = self(features, picture_term) > level, self.whitening(features.patches)
-        logits = self.opinions(white, features.picture).logit
+        logits = self.opinions(white, features).logit
         self.pardons.add(white[high], logits[high] - self.typical[2])
 
     def _units(self, distance: Tensor, logit: Tensor) -> Tensor:
@@ -127,7 +144,7 @@ class Memory(nn.Module):
 def _make_room(memory: Memory, saved: dict[str, Tensor], prefix: str, *_: object) -> None:
     """Give each list as many rows as were saved: at least one, but for the pardons."""
     pardons = len(saved[f"{prefix}pardons.patches"])
-    rows = {name: max(1, len(saved[prefix + name])) for name in ("bank", "pictures")}
+    rows = {name: max(1, len(saved[prefix + name])) for name in _LISTS}
     for owner, counts in (
         (memory, rows),
         (memory.pardons, {"patches": pardons, "logits": pardons}),
@@ -142,6 +159,7 @@ class PretrainedScorer(Scorer):
 
     least_gap = 2.0
     threshold: Tensor
+    may_hurry: Tensor  # whether its fit showed that bfloat16 moves a score by well under DOUBT
 
     def __init__(
         self, frontend: Frontend, backbone: Backbone, memory: Memory, picture_term: PictureTerm
@@ -150,6 +168,7 @@ class PretrainedScorer(Scorer):
         self.frontend, self.backbone, self.memory = frontend, backbone, memory
         self.picture_term = picture_term
         self.register_buffer("threshold", memory.typical.new_tensor(-1e9))
+        self.register_buffer("may_hurry", torch.tensor(False, device=memory.typical.device))
 
     def forward(self, x: Tensor) -> Tensor:
         return top_mean(self._patch_scores(x))
@@ -169,18 +188,22 @@ class PretrainedScorer(Scorer):
 
     def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
         # Patches that merely come close are kept too, since the next such picture will differ.
-        for picture in x.split(1):
-            features = self.backbone(self.frontend(picture))
-            self.memory.pardon(features, self.picture_term, threshold - PARDON_REACH)
+        with nullcontext() if self.may_hurry else only_float32():
+            for picture in x.split(1):
+                features = self.backbone(self.frontend(picture))
+                self.memory.pardon(features, self.picture_term, threshold - PARDON_REACH)
 
     def _patch_scores(self, x: Tensor) -> Tensor:
         with full_precision(x.device):
             x = self.frontend(x)
+            if quick_type(x.device) == torch.float32 or not self.may_hurry:
+                return self._in_float32(x)
             patches = self.memory(self.backbone(x), self.picture_term)
-            if quick_type(x.device) == torch.float32:
-                return patches
-            if (close := (top_mean(patches) - self.threshold).abs() < DOUBT).any():
-                with only_float32():
-                    again = self.memory(self.backbone(x[close]), self.picture_term)
-                return patches.index_put((close,), again)
-            return patches
+            close = (top_mean(patches) - self.threshold).abs() < DOUBT
+            return (
+                patches.index_put((close,), self._in_float32(x[close])) if close.any() else patches
+            )
+
+    def _in_float32(self, x: Tensor) -> Tensor:
+        with only_float32():
+            return self.memory(self.backbone(x), self.picture_term)

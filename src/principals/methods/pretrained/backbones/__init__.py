@@ -6,11 +6,11 @@ They are written out here so that scoring needs neither `transformers` nor the t
 from typing import Any
 
 from principals.errors import one_of
-from principals.methods.pretrained.backbones.base import Backbone, Features
+from principals.methods.pretrained.backbones.base import Backbone, Embeddings
 from principals.methods.pretrained.backbones.dinov2 import Dinov2
 from principals.methods.pretrained.backbones.resnet import ResNet
 
-__all__ = ["Backbone", "Features", "family"]
+__all__ = ["Backbone", "Embeddings", "family"]
 
 _FAMILIES: dict[str, type[Backbone]] = {
     "dinov2": Dinov2,

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from principals.methods.pretrained import exposure
 from principals.nn.frontend import resize
 from principals.support.runtime import quick_type
 
@@ -17,11 +18,12 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # mean and deviation, 
 Weights = Mapping[str, Tensor]
 
 
-class Features(NamedTuple):
-    """Vectors of unit length."""
+class Embeddings(NamedTuple):
+    """Descriptions to be compared by their distance. The first two have unit length."""
 
     patches: Tensor  # (B, rows * columns, width)
     picture: Tensor  # (B, picture_width)
+    exposure: Tensor  # (B, exposure.WIDTH)
 
 
 class Backbone(nn.Module, ABC):
@@ -56,12 +58,13 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """`Features` of any length, from normalised RGB at `size`, with products in `dtype`."""
+        """Patches and picture at any length, from normalised RGB at `size`, in `dtype`."""
 
-    def forward(self, x: Tensor) -> Features:
-        x = (resize(x, self.size) - self.mean) / self.deviation  # grey broadcasts to RGB
-        found = self.encode(x.contiguous(memory_format=torch.channels_last), quick_type(x.device))
-        return Features(*(F.normalize(part.float(), dim=-1) for part in found))
+    def forward(self, x: Tensor) -> Embeddings:
+        rgb = (resize(x, self.size) - self.mean) / self.deviation  # grey broadcasts
+        found = self.encode(rgb.contiguous(memory_format=torch.channels_last), quick_type(x.device))
+        patches, picture = (F.normalize(part.float(), dim=-1) for part in found)
+        return Embeddings(patches, picture, exposure.describe(x))
 
 
 class FixedConv(nn.Module):

@@ -28,7 +28,7 @@ def _tiles(grid: tuple[int, int]) -> tuple[int, int]:
     return down, across
 
 
-class Dense(FixedConv):
+class TokenLinear(FixedConv):
     """A linear layer on (B, tokens, channels). On processors, convolutions have faster kernels."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -41,8 +41,8 @@ class Block(nn.Module):
     def __init__(self, width: int, heads: int, hidden: int) -> None:
         super().__init__()
         self.heads = heads
-        self.attend, self.merge = Dense(width, 3 * width), Dense(width, width)
-        self.widen, self.narrow = Dense(width, hidden), Dense(hidden, width)
+        self.attend, self.merge = TokenLinear(width, 3 * width), TokenLinear(width, width)
+        self.widen, self.narrow = TokenLinear(width, hidden), TokenLinear(hidden, width)
 
     def forward(self, tokens: Tensor, normed: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The tokens after this block, and the same normalised. Both stay in float32."""
