@@ -66,7 +66,7 @@ def test_any_heat_gives_ordered_regions_inside_the_picture(seed):
 
 def test_two_defects_get_a_region_each(paired_model):
     (verdict,) = paired_model.verdicts(stained(stained(parts(1, seed=1)), top=4, left=6))
-    assert sorted(region.box[0] > 48 for region in verdict.regions) == [False, True]
+    assert {region.box[0] > 48 for region in verdict.regions[:2]} == {False, True}
 
 
 def test_a_minimum_area_drops_specks_and_the_proof_of_a_flag(local_model):

@@ -21,7 +21,7 @@ from principals.errors import PrincipalsError
 from principals.support.progress import log
 
 if TYPE_CHECKING:
-    from principals.data.video import Probe
+    from principals.data.video import Recording
 
 DEFAULT_FPS = 10.0  # for folders of frames and arrays, which carry no rate of their own
 _ENDLESS = range(1 << 62)
@@ -170,7 +170,7 @@ class VideoFile(Source):
     forced_fps: float | None = None  # overrides the file's own times
     found: dict[str, Any] = field(default_factory=dict)  # shared, so copies need not probe again
 
-    def probe(self) -> "Probe":
+    def probe(self) -> "Recording":
         """What the file's packets show."""
         from principals.data import video
 

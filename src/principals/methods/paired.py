@@ -22,6 +22,7 @@ from principals.nn.scorer import BoundedScorer, Scorer
 # small beside the certified part's scores, so those rank pictures only where they flag them.
 CAP = 0.1
 HEAT_SPAN = 5.0
+SECOND_HEAT = 0.4  # more would blur the pretrained part's finer heat
 LOCAL_STEPS = 900  # under half of what the certified part takes alone, for nearly as many proofs
 
 
@@ -105,11 +106,10 @@ class PairedScorer(BoundedScorer):
         return torch.maximum(self.pretrained(x), self.certified(x))
 
     def explain(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The accurate part's heat, unless only the other part flags the picture."""
+        """The accurate part's heat, raised a little wherever the other part flags the picture."""
         (first, fine), (second, coarse) = self.pretrained.explain(x), self.certified.explain(x)
-        alone = ((second > 0) & (first <= 0)).view(-1, 1, 1, 1)
-        heat = torch.where(alone, resize(coarse, (fine.shape[2], fine.shape[3])), fine)
-        return torch.maximum(first, second), heat
+        flagged = resize(coarse, (fine.shape[2], fine.shape[3])).clamp(0, HEAT_SPAN)
+        return torch.maximum(first, second), fine + SECOND_HEAT * flagged
 
     def bounds(
         self, x: Tensor, eps: float | Tensor, stored: tuple[int, int] | None = None

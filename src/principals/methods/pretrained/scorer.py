@@ -23,9 +23,9 @@ HEAD_WEIGHT = 0.55  # units for each logit
 # A picture that is a little off all over, as from other light, raises every distance. This share
 # of its median distance does not count.
 BACKGROUND = 0.4
-# A score that bfloat16 puts within this many units of the threshold is computed again in float32,
-# so that a verdict does not depend on the processor.
-DOUBT = 0.4
+# A score that bfloat16 puts within this many units of the threshold, and this share of it, is
+# computed again in float32, so that a verdict does not depend on the processor.
+DOUBT, RELATIVE_DOUBT = 0.35, 0.02
 PARDON_REACH = 3.0  # units below the threshold
 HEAT_SPAN = 6.0  # units from the threshold to either end of the colour scale
 _LISTS = ("bank", "pictures", "exposures")  # a memory has as many rows of these as it needs
@@ -199,7 +199,8 @@ class PretrainedScorer(Scorer):
             if quick_type(x.device) == torch.float32 or not self.may_hurry:
                 return self._in_float32(x)
             patches = self.memory(self.backbone(x), self.picture_term)
-            close = (top_mean(patches) - self.threshold).abs() < DOUBT
+            doubt = DOUBT + RELATIVE_DOUBT * self.threshold.abs()
+            close = (top_mean(patches) - self.threshold).abs() < doubt
             return (
                 patches.index_put((close,), self._in_float32(x[close])) if close.any() else patches
             )
