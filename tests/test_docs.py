@@ -79,3 +79,10 @@ def test_an_installed_wheel_fits_scores_and_has_its_data_files(tmp_path):
     assert run.stdout.split() == [str(site / "principals/__init__.py"), "12"], run.stderr
     assert (site / "principals/report/page.html").exists()
     assert (site / "principals/bench/published.csv").exists()
+
+
+def test_the_walk_throughs_pictures_can_be_drawn(tmp_path):
+    import washers
+
+    washers.main(tmp_path, good=2, each=1)
+    assert len({path.read_bytes() for path in tmp_path.rglob("*.png")}) == 8

@@ -93,3 +93,11 @@ def test_an_overlay_marks_the_defect_and_leaves_the_rest(paired_model):
     outline = np.argwhere((np.array(bad.overlay) == (255, 235, 0)).all(2))
     np.testing.assert_allclose(outline.mean(0), (32, 66), atol=3)
     assert np.array_equal(np.array(bad.overlay)[2:-2, 2:20], good[0, 2:-2, 2:20])
+
+
+def test_a_picture_of_another_sort_is_never_called_normal(local_model, caplog):
+    model, grey = copy.copy(local_model), parts(2, seed=1)[..., :1]
+    model.threshold = 1e6
+    assert model.predict(grey).all()
+    assert "it is grey" in caplog.text
+    assert all("it is grey" in failure.error for failure in model.verdicts(grey))

@@ -14,7 +14,6 @@ import principals
 from principals import PrincipalsError
 from principals.methods import Request
 from principals.methods.pretrained import Pretrained, bank, hub
-from principals.methods.pretrained.scorer import DOUBT
 from principals.support.runtime import only_float32, quick_type, seeded
 
 MEAN, DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
@@ -132,24 +131,33 @@ def test_a_large_picture_is_cut_into_tiles_that_go_back_in_place(monkeypatch):
         assert box[1] < top + 6 < box[3]
 
 
-@pytest.mark.parametrize("offset", [0, 1])
-def test_a_verdict_does_not_depend_on_bfloat16(offset, tmp_path):
-    """With a large offset in its features, their differences drown in bfloat16's rounding."""
-    model = pretrained(parts(30), backbone=write_dinov2(tmp_path, offset=offset))
-    assert model.scorer.may_hurry == (quick_type(DEVICE) == torch.bfloat16 and not offset)
-    good, bad = floats(parts(1, seed=1)), floats(stained(parts(1, seed=1)))
-    low, high = 0.0, 1.0
-    for _ in range(16):  # find the stain that is just at the threshold
-        middle = (low + high) / 2
-        flagged = model.scorer(good.lerp(bad, middle)) > model.threshold
-        low, high = (low, middle) if flagged else (middle, high)
-    x = torch.cat([good.lerp(bad, low * share) for share in np.linspace(0.98, 1.02, 40).tolist()])
+needs_bfloat16 = pytest.mark.skipif(
+    quick_type(DEVICE) != torch.bfloat16, reason="this device scores in float32 anyway"
+)
+
+
+@needs_bfloat16
+def test_a_model_whose_scores_bfloat16_would_move_does_not_use_it(tmp_path):
+    """An offset in the features makes their rounding larger than their differences."""
+    model, x = pretrained(parts(12), backbone=write_dinov2(tmp_path, offset=1)), floats(parts(3, 1))
+    with only_float32():
+        plain = model.scorer(x)
+    assert torch.equal(model.scorer(x), plain)
+
+
+@needs_bfloat16
+def test_close_calls_are_settled_in_float32(monkeypatch):
+    for module in ("learning", "scorer"):  # this small backbone rounds more than a real one
+        monkeypatch.setattr(f"principals.methods.pretrained.{module}.DOUBT", 20)
+    model, good = pretrained(parts(12)), parts(1, seed=1)
+    x = floats(good).lerp(floats(stained(good)), torch.linspace(0, 1, 60).view(-1, 1, 1, 1))
     quick = model.scorer(x)
     with only_float32():
         plain = model.scorer(x)
-    close = (plain - model.threshold).abs() < DOUBT / 4
+    close = (plain - model.threshold).abs() < 10
     assert close.any()
-    assert_close(quick[close], plain[close], atol=1e-3, rtol=0)
+    assert_close(quick[close], plain[close], atol=1e-2, rtol=0)
+    assert (quick - plain).abs().max() > 1e-2
     assert torch.equal(quick > model.threshold, plain > model.threshold)
 
 

@@ -78,7 +78,7 @@ class NoveltyDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: Data) -> NDArray[np.int_]:
-        """1 for a normal picture and -1 for an anomaly. One that gets no verdict is an error."""
+        """1 for a normal picture and -1 for an anomaly."""
         check_is_fitted(self)
         return np.where(self.model_.predict(self._pictures(X)), -1, 1)
 

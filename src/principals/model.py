@@ -95,13 +95,12 @@ class Model:
         return _joined([scores for _, scores in self._scored(data, fps)])
 
     def predict(self, data: Data, fps: float | None = None) -> NDArray[np.bool_]:
-        """True for each anomalous image or frame."""
-        flags = []
-        for batch, scores in self._scored(data, fps):
-            for item, score in zip(batch.items, scores.tolist(), strict=True):
-                if failure := self._no_verdict(item, score > self.threshold):
-                    raise PrincipalsError(str(failure))
-                flags.append(score > self.threshold)
+        """True for each anomalous image or frame, and for each of another sort, with a warning."""
+        flags = [
+            score > self.threshold or item.mismatch is not None
+            for batch, scores in self._scored(data, fps)
+            for item, score in zip(batch.items, scores.tolist(), strict=True)
+        ]
         return np.array(flags, bool)
 
     @torch.no_grad()
