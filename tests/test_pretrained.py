@@ -147,8 +147,8 @@ def test_a_model_whose_scores_bfloat16_would_move_does_not_use_it(tmp_path):
 
 @needs_bfloat16
 def test_close_calls_are_settled_in_float32(monkeypatch):
-    for module in ("learning", "scorer"):  # this small backbone rounds more than a real one
-        monkeypatch.setattr(f"principals.methods.pretrained.{module}.DOUBT", 20)
+    # This small backbone rounds more than a real one.
+    monkeypatch.setattr("principals.methods.pretrained.learning.DOUBTS", (20, 100))
     model, good = pretrained(parts(12)), parts(1, seed=1)
     x = floats(good).lerp(floats(stained(good)), torch.linspace(0, 1, 60).view(-1, 1, 1, 1))
     quick = model.scorer(x)

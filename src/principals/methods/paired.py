@@ -1,6 +1,7 @@
 """Two methods with one score: an accurate one, and a certified one whose flags cannot be hidden."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -18,9 +19,10 @@ from principals.nn.frontend import resize
 from principals.nn.quantise import straight_through
 from principals.nn.scorer import BoundedScorer, Scorer
 
-# The accurate part's scores are squashed to within this of the threshold, which is zero. It is
-# small beside the certified part's scores, so those rank pictures only where they flag them.
-CAP = 0.1
+CAP = 0.1  # the accurate part's scores are squashed to within this of the threshold, which is zero
+# Each logit by which the certified part flags a picture adds this much. So its narrow flags, which
+# are the likeliest to be false, rank below the accurate part's clear ones.
+FLAG_SLOPE = 0.05
 HEAT_SPAN = 5.0
 SECOND_HEAT = 0.4  # more would blur the pretrained part's finer heat
 LOCAL_STEPS = 900  # under half of what the certified part takes alone, for nearly as many proofs
@@ -41,13 +43,13 @@ class Part(Scorer):
         x = self.frontend(x)[:, -self.inner.frontend.frames * self.frontend.channels :]
         return straight_through(x.clamp(0, 1), x)  # resizing can round a white pixel past 1
 
+    @abstractmethod
     def scaled(self, scores: Tensor) -> Tensor:
         """From the inner scorer's scale to the pair's."""
-        return scores - self.level
 
+    @abstractmethod
     def unscaled(self, score: float) -> float:
         """How far the inner scorer is above its own threshold, at this score of the pair's."""
-        return score
 
     def forward(self, x: Tensor) -> Tensor:
         return self.scaled(self.inner(self.prepared(x)))
@@ -85,10 +87,17 @@ class BoundedPart(Part, BoundedScorer):
 
     inner: BoundedScorer
 
+    def scaled(self, scores: Tensor) -> Tensor:
+        excess = scores - self.level
+        return torch.minimum(excess, FLAG_SLOPE * excess)
+
+    def unscaled(self, score: float) -> float:
+        return max(score, score / FLAG_SLOPE)
+
     def bounds(
         self, x: Tensor, eps: float | Tensor, stored: tuple[int, int] | None = None
     ) -> tuple[Tensor, Tensor]:
-        # Clamping and subtracting a constant are increasing, rounded or not, so need no margin.
+        # Clamping, and each step of `scaled`, are increasing, rounded or not, so need no margin.
         margin = self.frontend.rounding(*(stored or (x.shape[2], x.shape[3])))
         low, high = self.inner.bounds(self.prepared(x), eps + margin)
         return self.scaled(low), self.scaled(high)

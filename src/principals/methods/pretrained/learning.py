@@ -13,7 +13,7 @@ from principals.methods.pretrained import exposure, views
 from principals.methods.pretrained.backbones import Backbone
 from principals.methods.pretrained.bank import Whitening, distances
 from principals.methods.pretrained.crossfit import CrossFit, Described, Patches
-from principals.methods.pretrained.scorer import DOUBT, PictureTerm, PretrainedScorer
+from principals.methods.pretrained.scorer import PictureTerm, PretrainedScorer
 from principals.methods.synthesis.variation import varied
 from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
@@ -31,7 +31,9 @@ REAL_WEIGHT = 4  # a patch of a real defect counts as this many synthetic ones
 SCREENINGS = 3  # rounds of taking suspects out, since one defect can hide another like it
 _SYMMETRY_PROBES, _SYMMETRY_BANK = 4, 24  # pictures
 _SYMMETRY_SLACK = 1.025  # a symmetry leaves distances within this factor of what they were
-_ROUNDING_PROBES = 3
+# A scorer's `doubt` is this many times the rounding seen on a few pictures, and at least the first
+# of DOUBTS. Past the second, rounding would blur the threshold itself.
+_ROUNDING_PROBES, _DOUBT_TIMES, DOUBTS = 3, 5, (0.35, 2.5)
 _CELLS_AT_ONCE = 700
 
 
@@ -53,8 +55,9 @@ class Learning:
             fitted, rows = self._learn(), self.rows[evenly(len(self.rows), _ROUNDING_PROBES)]
             with only_float32():
                 plain = fitted.blind(self.data.images[rows].float(), rows)
-            if (plain - fitted.scores[rows]).abs().median() < DOUBT / 2:
-                fitted.scorer.get_buffer("may_hurry").fill_(True)
+            doubt = (_DOUBT_TIMES * (plain - fitted.scores[rows]).square().mean().sqrt()).item()
+            if doubt < DOUBTS[1]:
+                fitted.scorer.get_buffer("doubt").fill_(max(doubt, DOUBTS[0]))
                 return fitted
             log.info("these pictures are too alike for bfloat16: learning again in float32")
         with only_float32():

@@ -23,9 +23,7 @@ HEAD_WEIGHT = 0.55  # units for each logit
 # A picture that is a little off all over, as from other light, raises every distance. This share
 # of its median distance does not count.
 BACKGROUND = 0.4
-# A score that bfloat16 puts within this many units of the threshold, and this share of it, is
-# computed again in float32, so that a verdict does not depend on the processor.
-DOUBT, RELATIVE_DOUBT = 0.35, 0.02
+RELATIVE_DOUBT = 0.02  # rounding grows with a score, so this share of the threshold adds to `doubt`
 PARDON_REACH = 3.0  # units below the threshold
 HEAT_SPAN = 6.0  # units from the threshold to either end of the colour scale
 _LISTS = ("bank", "pictures", "exposures")  # a memory has as many rows of these as it needs
@@ -159,7 +157,9 @@ class PretrainedScorer(Scorer):
 
     least_gap = 2.0
     threshold: Tensor
-    may_hurry: Tensor  # whether its fit showed that bfloat16 moves a score by well under DOUBT
+    # A score that bfloat16 puts this near to the threshold is computed again in float32, so that a
+    # verdict does not depend on the processor. Zero: its fit did not show bfloat16 to be safe.
+    doubt: Tensor
 
     def __init__(
         self, frontend: Frontend, backbone: Backbone, memory: Memory, picture_term: PictureTerm
@@ -168,7 +168,7 @@ class PretrainedScorer(Scorer):
         self.frontend, self.backbone, self.memory = frontend, backbone, memory
         self.picture_term = picture_term
         self.register_buffer("threshold", memory.typical.new_tensor(-1e9))
-        self.register_buffer("may_hurry", torch.tensor(False, device=memory.typical.device))
+        self.register_buffer("doubt", memory.typical.new_zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
         return top_mean(self._patch_scores(x))
@@ -188,7 +188,7 @@ class PretrainedScorer(Scorer):
 
     def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
         # Patches that merely come close are kept too, since the next such picture will differ.
-        with nullcontext() if self.may_hurry else only_float32():
+        with nullcontext() if self.doubt else only_float32():
             for picture in x.split(1):
                 features = self.backbone(self.frontend(picture))
                 self.memory.pardon(features, self.picture_term, threshold - PARDON_REACH)
@@ -196,10 +196,10 @@ class PretrainedScorer(Scorer):
     def _patch_scores(self, x: Tensor) -> Tensor:
         with full_precision(x.device):
             x = self.frontend(x)
-            if quick_type(x.device) == torch.float32 or not self.may_hurry:
+            if quick_type(x.device) == torch.float32 or not self.doubt:
                 return self._in_float32(x)
             patches = self.memory(self.backbone(x), self.picture_term)
-            doubt = DOUBT + RELATIVE_DOUBT * self.threshold.abs()
+            doubt = self.doubt + RELATIVE_DOUBT * self.threshold.abs()
             close = (top_mean(patches) - self.threshold).abs() < doubt
             return (
                 patches.index_put((close,), self._in_float32(x[close])) if close.any() else patches
