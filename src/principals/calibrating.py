@@ -1,5 +1,6 @@
 """Reads good pictures that a scorer has not seen, and turns them into a threshold."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -19,6 +20,7 @@ from principals.thresholding import Calibration, Evidence, conformal
 from principals.verdicts import Verdict
 
 VIDEO_FAR = 4 * screening.FAR  # ordinary footage has long tails, and its frames are all alike
+_CHANGED_SHARE, _CHANGED_COUNT = 0.25, 4  # more far-out pictures than both are no stray defects
 
 
 @dataclass
@@ -85,6 +87,23 @@ def _follows(item: Item, earlier: Item | None) -> bool:
     if earlier is None or item.time is None or earlier.time is None:
         return False
     return item.source is earlier.source and item.time - earlier.time < MARGIN_SECONDS
+
+
+def check_same_line(evidence: Evidence, old: Calibration, new: Examined, least_gap: float) -> None:
+    """Refuse new pictures that should not just be added to the earlier evidence."""
+    earlier = evidence.scores[0]
+    if not len(earlier) and len(new.items) < old.images:
+        raise PrincipalsError(
+            f"this model's file does not hold the {old.images} scores behind its threshold, so "
+            "give at least as many pictures, or pass --line-changed"
+        )
+    level = max(screening.far_out(earlier, least_gap)[1], *earlier.tolist(), -math.inf)
+    far = int((new.values[:, 0] > level).sum())
+    if far >= _CHANGED_COUNT and far > _CHANGED_SHARE * len(new.items):
+        raise PrincipalsError(
+            f"{far} of these {len(new.items)} pictures score far above the earlier good ones. "
+            "If they are good and the line has changed, pass --line-changed"
+        )
 
 
 def admit(

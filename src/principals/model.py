@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from principals import calibrating, methods, model_file, screening, updating
+from principals import calibrating, methods, model_file, updating
 from principals.data.discovery import Data, find
 from principals.data.input_spec import InputSpec
 from principals.data.reader import Batch, Item, batches, count, length, readable
@@ -30,7 +30,6 @@ from principals.thresholding import Calibration, Evidence
 from principals.verdicts import Scores, Verdict
 
 _BISECTIONS = 14
-_CHANGED_SHARE, _CHANGED_COUNT = 0.25, 4  # more far-out pictures than both are no stray defects
 _NOT_FINITE = "its score is not a finite number, so the model is broken; fit it again"
 
 
@@ -208,7 +207,7 @@ class Model:
         suspects = torch.zeros(0, dtype=torch.bool)
         if new.items:
             if not line_changed:
-                self._check_same_line(new)
+                calibrating.check_same_line(evidence, self.calibration, new, self.scorer.least_gap)
             evidence, suspects = calibrating.admit(
                 evidence, new, self.scorer.least_gap, keep_suspects
             )
@@ -334,24 +333,6 @@ class Model:
             raise PrincipalsError(
                 f"{len(lost)} known defects would no longer be flagged, such as {lost[0].path}, so "
                 "the model was left as it is. Check that the new pictures really are good"
-            )
-
-    def _check_same_line(self, new: calibrating.Examined) -> None:
-        """Refuse new pictures that should not just be added to the earlier evidence."""
-        earlier, images = self.evidence.scores[0], self.calibration.images
-        if not len(earlier) and len(new.items) < images:
-            raise PrincipalsError(
-                f"this model's file does not hold the {images} scores behind its threshold, so "
-                "give at least as many pictures, or pass --line-changed"
-            )
-        level = max(
-            screening.far_out(earlier, self.scorer.least_gap)[1], *earlier.tolist(), -math.inf
-        )
-        far = int((new.values[:, 0] > level).sum())
-        if far >= _CHANGED_COUNT and far > _CHANGED_SHARE * len(new.items):
-            raise PrincipalsError(
-                f"{far} of these {len(new.items)} pictures score far above the earlier good ones. "
-                "If they are good and the line has changed, pass --line-changed"
             )
 
     @torch.no_grad()

@@ -162,7 +162,7 @@ class Evaluation:
             )
         if self.model.scorer.parts():
             lines.append(
-                "a pair's rows move its pretrained part; the certified part hardly changes"
+                "a pair's rows move its pretrained part most, and its certified part a little"
             )
         if self.model.origin.outliers:
             lines.append("this model was trained with outliers")

@@ -117,7 +117,7 @@ class PairedScorer(BoundedScorer):
     def explain(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The accurate part's heat, raised a little wherever the other part flags the picture."""
         (first, fine), (second, coarse) = self.pretrained.explain(x), self.certified.explain(x)
-        flagged = resize(coarse, (fine.shape[2], fine.shape[3])).clamp(0, HEAT_SPAN)
+        flagged = resize(coarse, (fine.shape[2], fine.shape[3])).clamp(0.0, HEAT_SPAN)
         return torch.maximum(first, second), fine + SECOND_HEAT * flagged
 
     def bounds(
