@@ -45,7 +45,7 @@ with tempfile.TemporaryDirectory() as scratch:
     root, rng = Path(scratch), np.random.default_rng(0)
     (root / "images").mkdir()
     print("| Command | Data | Peak memory | Time |\n| --- | --- | --: | --: |")
-    sizes = {"paired": (1200, 12_000), "certified": (2000, 20_000)}
+    sizes = {"paired": (1000, 10_000), "certified": (2000, 20_000)}
     counts = sorted(count for pair in sizes.values() for count in pair)
     for first, count in pairwise([0, *counts]):
         for at in range(first, count):

@@ -22,6 +22,7 @@ def test_a_variant_is_learned_and_defects_are_still_flagged(name, request, cli, 
     assert old.predict(labelled(10, 2)).all()
     run = cli("update", path, write_images(tmp_path / "new", labelled(6, 1)))
     assert "all 6 pictures now pass; 6 were flagged before" in run.out
+    assert "less sensitive over" in run.err
     new = principals.load(path)
     assert not new.predict(labelled(6, 1)).any()
     assert new.predict(labelled(10, 2)).mean() <= 0.2

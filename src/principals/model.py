@@ -231,6 +231,12 @@ class Model:
             report = student.checked(self.threshold, self.spec.kind)
         if defects is not None:
             self._check_still_flagged(replace(self, scorer=student.scorer), defects, fps)
+        if report.dulled:
+            log.warning(
+                "the certified detector is now less sensitive over %.0f%% of the picture or more, "
+                "so fewer defects there are provably flagged; fitting again would mend that",
+                100 * report.dulled,
+            )
         trained = torch.cat([self.evidence.trained, torch.tensor(student.marks)])
         self.scorer, self.conditions = student.scorer, student.conditions
         self.evidence, self.self_check = replace(self.evidence, trained=trained), report.self_check

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -22,6 +22,7 @@ class Update:
 
     pictures: int
     false_alarms: int  # of those, how many were flagged before
+    dulled: float  # at least this share of the picture is now harder to flag provably
     self_check: selfcheck.SelfCheck  # on the new pictures
 
     def __str__(self) -> str:
@@ -34,9 +35,10 @@ class Student:
 
     scorer: Scorer
     conditions: Conditions
-    marks: list[int]
-    false_alarms: int
     examples: Tensor
+    marks: list[int] = field(default_factory=list)
+    false_alarms: int = 0
+    dulled: float = 0.0
 
     def checked(self, threshold: float, kind: str) -> Update:
         """Refuse a scorer that has gone blind."""
@@ -47,7 +49,7 @@ class Student:
                 "after learning these pictures the model would miss even large marks on them, so "
                 "it was left as it is. Fit again, with them and the earlier good pictures"
             )
-        return Update(len(self.marks), self.false_alarms, found)
+        return Update(len(self.marks), self.false_alarms, self.dulled, found)
 
 
 @torch.no_grad()
@@ -55,7 +57,7 @@ def teach(
     scorer: Scorer, conditions: Conditions, good: Iterable[Batch], threshold: float, eps: float
 ) -> Student:
     """Pardon each picture in a copy of `scorer`."""
-    student = Student(copy.deepcopy(scorer), conditions, [], 0, torch.zeros(0))
+    student = Student(copy.deepcopy(scorer), conditions, torch.zeros(0))
     for batch in good:
         x, channels = batch.pixels, scorer.frontend.channels
         if odd := next((item for item in batch.items if item.mismatch), None):
@@ -63,7 +65,7 @@ def teach(
         if batch.warmup:  # such a window looks frozen, and must not teach that
             continue
         student.false_alarms += int((scorer(x) > threshold).sum())
-        student.scorer.pardon(x, threshold, eps)
+        student.dulled = max(student.dulled, student.scorer.pardon(x, threshold, eps))
         if not (passes := student.scorer(x) <= threshold).all():
             raise PrincipalsError(
                 f"{batch.items[int(passes.int().argmin())].path} is too unlike the first good "

@@ -61,9 +61,11 @@ class Part(Scorer):
     def heat_range(self, threshold: float) -> tuple[float, float]:
         return -HEAT_SPAN, HEAT_SPAN
 
-    def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
+    def pardon(self, x: Tensor, threshold: float, eps: float) -> float:
         """Clean scores are all that must pass, since no normal verdict of a pair is certified."""
-        self.inner.pardon(self.prepared(x), float(self.level) + self.unscaled(threshold), 0.0)
+        return self.inner.pardon(
+            self.prepared(x), float(self.level) + self.unscaled(threshold), 0.0
+        )
 
     def warmup(self) -> Self:
         twin = type(self)(self.frontend, self.inner.warmup())
@@ -156,9 +158,8 @@ class PairedScorer(BoundedScorer):
     def warmup(self) -> "PairedScorer":
         return PairedScorer(self.pretrained, self.certified.warmup())
 
-    def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
-        for part in self._both():
-            part.pardon(x, threshold, eps)
+    def pardon(self, x: Tensor, threshold: float, eps: float) -> float:
+        return max(part.pardon(x, threshold, eps) for part in self._both())
 
     def parts(self) -> dict[str, Scorer]:
         return {"pretrained": self.pretrained, "certified": self.certified}

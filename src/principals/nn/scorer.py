@@ -67,10 +67,11 @@ class Scorer(nn.Module, ABC):
         """
         return {}
 
-    def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
+    def pardon(self, x: Tensor, threshold: float, eps: float) -> float:
         """Lower the scores of these good pictures, and of ones like them, below `threshold`.
 
-        No score of any picture may rise, so that a stated false-alarm rate still holds.
+        No score of any picture may rise, so that a stated false-alarm rate still holds. Returns
+        the share of the picture over which bounds can now prove less.
         """
         raise PrincipalsError(
             "this model cannot learn single pictures. Fit again with them, or raise its threshold "

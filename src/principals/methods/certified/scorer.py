@@ -3,6 +3,7 @@
 import copy
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from principals.methods.certified.features import Features
@@ -14,7 +15,9 @@ from principals.nn.interval import BoundedNet, Interval
 from principals.nn.scorer import BoundedScorer
 from principals.support.runtime import full_precision
 
-_PARDON_MARGIN = 0.25  # logits below the threshold, since the next such picture will differ
+# The next such picture will differ. So a logit is brought this far below the threshold, and is then
+# lowered this many times as much, as are its neighbours.
+_PARDON_MARGIN, _PARDON_TIMES = 0.25, 1.5
 _PARDON_SLACK = 1e-4  # more than any rounding of a resize
 
 
@@ -88,7 +91,7 @@ class CertifiedScorer(BoundedScorer):
         twin.in_warmup = True
         return twin
 
-    def pardon(self, x: Tensor, threshold: float, eps: float) -> None:
+    def pardon(self, x: Tensor, threshold: float, eps: float) -> float:
         """Widen the guard's ranges, and lower the logits at just those places where they are high.
 
         Both are weights like any other, so bounds hold afterwards as they did before.
@@ -97,12 +100,15 @@ class CertifiedScorer(BoundedScorer):
         with full_precision(x.device):
             box = self.box(self.frontend(x), eps, _PARDON_SLACK)
             self.guard.admit(box, threshold - HEAT_SPAN)
-            if (flagged := self.net_bounds(box).high > threshold - _PARDON_MARGIN).any():
-                if head.position_bias is None or self.pooling.passes:
-                    super().pardon(x, threshold, eps)
-                    return
-                highest = self.logit_bounds(box.part(flagged)).high.amax(0) + self.pooling.offset
-                head.position_bias -= (highest - threshold + _PARDON_MARGIN).relu()[..., None]
+            flagged = self.net_bounds(box).high > threshold - _PARDON_MARGIN
+            if not flagged.any():
+                return 0.0
+            if head.position_bias is None or self.pooling.passes:
+                return super().pardon(x, threshold, eps)
+            highest = self.logit_bounds(box.part(flagged)).high.amax(0) + self.pooling.offset
+        excess = F.max_pool2d((highest - threshold + _PARDON_MARGIN).relu(), 3, 1, 1)
+        head.position_bias -= _PARDON_TIMES * excess[..., None]
+        return float((excess > 0).float().mean())
 
     def typical(self) -> Tensor:
         return self.features.reference

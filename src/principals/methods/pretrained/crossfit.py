@@ -10,7 +10,7 @@ from principals.methods.pretrained import exposure
 from principals.methods.pretrained.backbones import Embeddings
 from principals.methods.pretrained.bank import COMPONENTS, Whitening, coreset, distances
 from principals.methods.pretrained.head import Heads
-from principals.methods.pretrained.scorer import Memory, Opinions, PictureTerm, top_mean
+from principals.methods.pretrained.memory import Memory, Opinions, PictureTerm, top_mean
 
 FOLDS = 4
 _WHITENING_ROWS = 16_000

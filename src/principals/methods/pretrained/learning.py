@@ -13,7 +13,8 @@ from principals.methods.pretrained import exposure, views
 from principals.methods.pretrained.backbones import Backbone
 from principals.methods.pretrained.bank import Whitening, distances
 from principals.methods.pretrained.crossfit import CrossFit, Described, Patches
-from principals.methods.pretrained.scorer import PictureTerm, PretrainedScorer
+from principals.methods.pretrained.memory import PictureTerm
+from principals.methods.pretrained.scorer import PretrainedScorer
 from principals.methods.synthesis.variation import varied
 from principals.methods.training_data import TrainingData
 from principals.nn import Frontend

@@ -14,13 +14,8 @@ from principals.methods.pretrained.backbones import Backbone, family
 from principals.methods.pretrained.backbones.dinov2 import FEW_CELLS
 from principals.methods.pretrained.crossfit import FOLDS
 from principals.methods.pretrained.learning import Learning
-from principals.methods.pretrained.scorer import (
-    LARGE_PICTURES,
-    SMALL_PICTURES,
-    Memory,
-    PictureTerm,
-    PretrainedScorer,
-)
+from principals.methods.pretrained.memory import LARGE_PICTURES, SMALL_PICTURES, Memory, PictureTerm
+from principals.methods.pretrained.scorer import PretrainedScorer
 from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.scorer import Scorer
