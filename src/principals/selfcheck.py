@@ -20,7 +20,7 @@ class SelfCheck:
     widths: list[float]  # of a mark, as a share of the picture's
     flagged: dict[str, list[float]]
     pictures: int  # for each of those shares
-    auroc: float  # of the kind of mark that was told best from unmarked pictures
+    auroc: float  # of the kind of spoiled picture that was told best from good ones
 
     @classmethod
     def from_json(cls, saved: dict[str, Any] | None) -> "SelfCheck | None":
@@ -58,12 +58,23 @@ def check(
     keep: Tensor | None,
 ) -> SelfCheck:
     """Mark some good pictures, away from any pixels that are ignored, and score them."""
-    unmarked, flagged, best = score(good).double(), {}, 0.0
+    unmarked, flagged, spoiled = score(good).double(), {}, []
     for name, strength in STRENGTHS.items():
         scores = [score(_marked(good, width, strength, keep)).double() for width in WIDTHS[kind]]
         flagged[name] = [float((found > threshold).double().mean()) for found in scores]
-        best = max(best, *(float((s[:, None] - unmarked).sign().mean() + 1) / 2 for s in scores))
+        spoiled += scores
+    if kind == "whole":  # a detector of other kinds of thing may rightly ignore any mark
+        spoiled.append(score(_jumbled(good)).double())
+    best = max(float((s[:, None] - unmarked).sign().mean() + 1) / 2 for s in spoiled)
     return SelfCheck(list(WIDTHS[kind]), flagged, len(good), best)
+
+
+def _jumbled(x: Tensor) -> Tensor:
+    """With its bands, down and across, in reverse order, and half of them inverted."""
+    for axis in (2, 3):
+        bands = x.tensor_split(4, axis)[::-1]
+        x = torch.cat([1 - band if at % 2 else band for at, band in enumerate(bands)], axis)
+    return x
 
 
 def _marked(x: Tensor, width: float, strength: float, keep: Tensor | None) -> Tensor:

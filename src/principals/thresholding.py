@@ -57,7 +57,7 @@ class Calibration:
             f"With 95% confidence, it flags no more than {_odds(self.rate_95)}.",
         ]
         if self.suspects:
-            found.append(f"That allows for the {self.suspects} that look defective being good.")
+            found.append(f"That holds even if what was left out ({self.suspects}) is good.")
         elif self.rate > self.asked * 1.001:
             found.append(f"To promise the {_odds(self.asked)} that was asked, calibrate with more.")
         return found
