@@ -86,6 +86,13 @@ def test_defects_in_the_good_folder_are_listed_and_left_out(method):
     assert model.predict(scattered(10, 20)).mean() >= 0.9
 
 
+def test_defects_of_one_kind_do_not_hide_each_other():
+    bad = np.concatenate([scattered(2, 1), stained(parts(3, seed=9))])
+    model = principals.fit(np.concatenate([bad, parts(50)]), method="pretrained", size=(84, 126))
+    assert {verdict.path for verdict in model.suspects} >= {f"images[{at}]" for at in range(5)}
+    assert model.predict(stained(parts(4, seed=10))).all()
+
+
 def test_suspects_can_be_kept(short_training):
     data = np.concatenate([scattered(2, 1), parts(20)])
     model = principals.fit(data, method="pretrained", keep_suspects=True)

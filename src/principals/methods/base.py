@@ -169,24 +169,32 @@ class Method(ABC):
                     [function(data.windows(part, lags)) for part in rows.split(self.batch)]
                 )
 
+        def floor_of(scorer: Scorer, fresh: Tensor) -> float | None:
+            if not data.tolerance or not len(fresh):
+                return None
+            copies = fresh[torch.arange(VARIED_PICTURES) % len(fresh)]
+            moved = each(lambda x: scorer(varied(x, data.tolerance, extreme=True)), copies)
+            return variation_floor(moved, data.tolerance)
+
         for attempt in range(2):
             trained = ~held_out & ~suspects
             scorer = self.learn(data.only(trained)).eval().requires_grad_(False)
             scores = each(scorer.warmup().part_scores, rows)
-            suspects = suspects | data.suspects(scores[:, 0], scorer.least_gap)
+            found = data.suspects(scores[:, 0], scorer.least_gap)
+            floor = floor_of(scorer, rows[held_out & ~suspects & ~found])
+            if floor is not None:  # no worse than a good picture that has moved, so no defect
+                found = found & (scores[:, 0] > floor + scorer.least_gap)
+            suspects = suspects | found
             strays = int((suspects & trained).sum())
             if attempt or strays < RETRAINING_SHARE * int(trained.sum()):
                 break
             log.info("%d of the training pictures look defective: training without them", strays)
         suspects = suspects & ~trained
-        unseen, floor = scores.new_full((len(rows), 1), torch.nan), None
+        unseen = scores.new_full((len(rows), 1), torch.nan)
         if len(fresh := rows[held_out & ~suspects]):
             unseen[fresh] = each(
                 lambda x: scorer.evidence(x, scorer.part_scores(x), data.eps), fresh
             )
-            copies = fresh[torch.arange(VARIED_PICTURES * bool(data.tolerance) or 1) % len(fresh)]
-            moved = each(lambda x: scorer(varied(x, data.tolerance, extreme=True)), copies)
-            floor = variation_floor(moved, data.tolerance)
         return Fitted(
             scorer, scores, unseen, suspects, trained, (floor,), lambda x, _: scorer.part_scores(x)
         )

@@ -19,6 +19,7 @@ from principals.methods.synthesis.variation import varied
 from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.frontend import resize
+from principals.screening import MOST_SUSPECTS
 from principals.support.progress import log, track
 from principals.support.runtime import only_float32, quick_type
 
@@ -29,7 +30,8 @@ LEAST_VIEWS = 24  # any set gets this many copies
 SPOILED_VIEWS = 32
 MASKED = 0.25  # the share of a cell that the mask of a real defect must cover
 REAL_WEIGHT = 4  # a patch of a real defect counts as this many synthetic ones
-SCREENINGS = 3  # rounds of taking suspects out, since one defect can hide another like it
+MANY_SUSPECTS = 0.015  # a larger share suggests that there are more
+SCREENINGS = 2  # rounds of taking suspects out, since one defect can hide another like it
 _SYMMETRY_PROBES, _SYMMETRY_BANK = 4, 24  # pictures
 _SYMMETRY_SLACK = 1.025  # a symmetry leaves distances within this factor of what they were
 # A scorer's `doubt` is this many times the rounding seen on a few pictures, and at least the first
@@ -78,15 +80,24 @@ class Learning:
         defects, defect_rows = self._defects(symmetries)
         bank_size = min(max(BANK_PICTURES * self.cells, BANK_SIZES[0]), BANK_SIZES[1])
         suspects = torch.zeros_like(self.rows, dtype=torch.bool)
-        for round_ in range(SCREENINGS + 1):
-            kept = ~suspects[defect_rows]
+
+        def without(dropped: Tensor) -> tuple[CrossFit, Tensor, Tensor]:
+            """A fit, its scores of all the pictures, and the suspects among those."""
+            kept = ~dropped[defect_rows]
             taught = Patches(defects[kept], self.groups[defect_rows[kept]])
-            fit = CrossFit([originals, copies], self.groups, ~suspects, taught, bank_size)
+            fit = CrossFit([originals, copies], self.groups, ~dropped, taught, bank_size)
             scores = fit.scores(originals, self.picture_term)
-            found = data.suspects(scores, PretrainedScorer.least_gap)
-            if round_ == SCREENINGS or not (found & ~suspects).any():
+            return fit, scores, data.suspects(scores, PretrainedScorer.least_gap)
+
+        fit, scores, found = without(suspects)
+        if found.sum() >= max(2, MANY_SUSPECTS * count):
+            # Defects of one kind hide each other. With all high scorers set aside, they cannot.
+            found = found | without(scores > scores.quantile(1 - MOST_SUSPECTS))[2]
+        for _ in range(SCREENINGS):
+            if not (found & ~suspects).any():
                 break
-            suspects |= found
+            suspects = suspects | found
+            fit, scores, found = without(suspects)
         of_copies = fit.scores(copies, self.picture_term)[~suspects[copies.rows]]
 
         def blind(x: Tensor, rows: Tensor) -> Tensor:
