@@ -1,4 +1,7 @@
-"""Peak memory of `fit` and `score` as the data grows: python benchmarks/memory.py (Linux)."""
+"""Peak memory of `fit` and `score` as the data grows, on Linux.
+
+python benchmarks/memory.py [paired] [certified] [video]
+"""
 
 import os
 import subprocess
@@ -41,19 +44,29 @@ def write_video(path, frames):
     return path
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    root, rng = Path(scratch), np.random.default_rng(0)
+def images(root, counts, *options):
+    rng = np.random.default_rng(0)
     (root / "images").mkdir()
-    print("| Command | Data | Peak memory | Time |\n| --- | --- | --: | --: |")
-    sizes = {"paired": (1000, 10_000), "certified": (2000, 20_000)}
-    counts = sorted(count for pair in sizes.values() for count in pair)
     for first, count in pairwise([0, *counts]):
         for at in range(first, count):
             coarse = Image.fromarray(rng.integers(100, 156, (16, 16, 3), np.uint8))
             coarse.resize((128, 128)).save(root / f"images/{at}.jpg")
-        method = next(name for name, pair in sizes.items() if count in pair)
-        label = f"`{method}`, {count:,} images of 128x128"
-        both(label, root / "images", root / "model", "--method", method)
+        both(f"{count:,} images of 128x128", root / "images", root / "model", *options)
+
+
+def video(root):
     for minutes in (20, 60):
-        video = write_video(root / f"{minutes}.mp4", 600 * minutes)
-        both(f"{minutes} minutes of 96x64 video at 10 frames/s", video, root / "model")
+        clip = write_video(root / f"{minutes}.mp4", 600 * minutes)
+        both(f"{minutes} minutes of 96x64 video at 10 frames/s", clip, root / "model")
+
+
+CASES = {
+    "paired": lambda root: images(root, (1000, 10_000), "--size", 154),
+    "certified": lambda root: images(root, (2000, 20_000), "--method", "certified"),
+    "video": video,
+}
+
+print("| Command | Data | Peak memory | Time |\n| --- | --- | --: | --: |")
+for name in sys.argv[1:] or CASES:
+    with tempfile.TemporaryDirectory() as scratch:
+        CASES[name](Path(scratch))

@@ -183,7 +183,7 @@ class Method(ABC):
             found = data.suspects(scores[:, 0], scorer.least_gap)
             floor = floor_of(scorer, rows[held_out & ~suspects & ~found])
             if floor is not None:  # no worse than a good picture that has moved, so no defect
-                found = found & (scores[:, 0] > floor + scorer.least_gap)
+                found = found & (scores[:, 0] > floor)
             suspects = suspects | found
             strays = int((suspects & trained).sum())
             if attempt or strays < RETRAINING_SHARE * int(trained.sum()):
