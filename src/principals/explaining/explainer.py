@@ -18,7 +18,7 @@ from principals.verdicts import Scores, Verdict
 
 LOCAL, EVENT, FOREIGN = "a local defect", "an unusual object or movement", "unlike anything seen"
 _FINER = 3  # regions follow the heat between its cells, on a grid this many times as fine
-_COARSE_CELLS = 64 * 64  # a heat map with more is fine enough as it is
+_COARSE_CELLS = 1000  # a heat map with more is fine enough as it is
 
 
 @dataclass(frozen=True)
