@@ -31,8 +31,8 @@ def test_every_table_and_figure_is_there():
     assert names <= set(EXPERIMENTS)
 
 
-@pytest.mark.parametrize(("preset", "images"), [("quick", 4), ("paper", None)])
-def test_only_the_quick_preset_attacks_soap_on_a_sample(digits, tmp_path, preset, images):
+@pytest.mark.parametrize(("preset", "images"), [("fair", 4), ("paper", None)])
+def test_only_a_short_preset_attacks_soap_on_a_sample(digits, tmp_path, preset, images):
     scope = replace(TINY, preset=preset, defences=["soap", "apae"])
     plan = Plan(["table1", "table2", "table3"], scope, tmp_path)
     for cell, measures in plan.wanted.items():
@@ -44,7 +44,7 @@ def test_the_papers_experiments_run_and_share_their_cells(
     digits, short_training, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("principals.attacks.catalogue.square", lambda _, box, queries: box.high)
-    monkeypatch.setitem(PRESETS, "quick", Preset(8, 16, 1e-3, 0, 1))
+    monkeypatch.setitem(PRESETS, "fair", Preset(8, 16, 1e-3, 0, 1))
     names = [n for n in EXPERIMENTS if "leak" not in n and n not in ("table8", "audit")]
     scope = replace(TINY, defences=["none", "principals", "certified"])
     plan = Plan(names, scope, tmp_path)
@@ -99,7 +99,7 @@ def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(
         replace(scope, preset="paper"),
     ):
         assert Plan(["table5"], changed, tmp_path).remaining()
-    monkeypatch.setitem(PRESETS, "quick", replace(PRESETS["quick"], batch=8))
+    monkeypatch.setitem(PRESETS, "fair", replace(PRESETS["fair"], batch=8))
     assert Plan(["table5"], scope, tmp_path).remaining()
 
 

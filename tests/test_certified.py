@@ -3,11 +3,14 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from made_up import bars, parts, rings, stained, write_images
+from made_up import bars, floats, parts, rings, stained, write_images
 from PIL import Image, ImageFilter
 
 import principals
 from principals import PrincipalsError
+from principals.methods import Request, TrainingData
+from principals.methods.certified import Certified
+from principals.methods.certified.recipes.detail import learn_envelopes
 from principals.methods.synthesis.defects import by_tile
 
 certified = partial(principals.fit, method="certified")
@@ -40,7 +43,45 @@ def test_the_kind_and_size_follow_the_data(whole_model, local_model, video_model
     assert (whole_model.spec.kind, whole_model.spec.size) == ("whole", (16, 16))
     assert (local_model.spec.kind, local_model.spec.size) == ("local", (64, 96))
     assert (video_model.spec.kind, video_model.spec.channels) == ("video", 1)
-    assert certified(rings(8, size=(32, 800)), steps=1).spec.size == (24, 640)
+    strip = certified(rings(8, size=(32, 800)), steps=1).spec
+    assert (strip.size, strip.coarse) == ((32, 800), (24, 640))
+
+
+@pytest.mark.parametrize(
+    ("asked", "size", "coarse"),
+    [
+        (None, (256, 256), (128, 128)),
+        (512, (512, 512), (256, 256)),
+        ((127, 135), *[(127, 135)] * 2),
+    ],
+)
+def test_the_network_sees_half_of_a_large_size_and_no_more_than_a_small_one(asked, size, coarse):
+    spec = Certified.plan(Request("certified", "local", 1, (900, 900), asked))
+    assert spec.size == size
+    assert np.allclose(spec.coarse, coarse, atol=7)
+    assert all(np.less_equal(spec.coarse, size))
+
+
+def boards(count, seed):
+    """Black tracks on white, in a layout of their own on each."""
+    rng, images = np.random.default_rng(seed), np.full((count, 160, 160), 255, np.uint8)
+    for image in images:
+        for at in rng.choice(np.arange(8, 150, 16), 4, replace=False) + rng.integers(4):
+            image[at : at + 5] = 0
+    return images[..., None]
+
+
+def test_envelopes_prove_a_nick_of_a_few_pixels():
+    torch.manual_seed(0)
+    envelopes, highest = learn_envelopes(TrainingData(floats(boards(24, 0)), 2 / 255), 100)
+    good = boards(8, 1)
+    nicked = good.copy()
+    for image in nicked:
+        top = int(image[:, 0, 0].argmin())
+        image[top : top + 3, 70:73] = 255
+    usual, flawed = (envelopes(floats(x)).amax((1, 2, 3)) for x in (good, nicked))
+    assert usual.median().abs() < 0.5
+    assert flawed.min() - envelopes.reach(2 / 255) > highest
 
 
 def test_defects_are_flagged_provably_and_the_heat_is_where_they_are(local_model):
@@ -90,10 +131,9 @@ def test_outliers_are_learned_from_and_recorded(kind):
 
     def margin(**extra):
         model = principals.fit(rings(40), kind=kind, steps=60, **extra)
-        box = model.scorer.box(
-            torch.tensor(odd[20:]).permute(0, 3, 1, 2).to(model.scorer.pooling.offset) / 255, 0
-        )
-        return model.origin.outliers, model.scorer.net_bounds(box).low.mean()
+        network = model.scorer.coarse if kind == "local" else model.scorer
+        box = network.box(floats(odd[20:]), 0)
+        return model.origin.outliers, network.net_bounds(box).low.mean()
 
     (none, without), (count, with_them) = margin(), margin(outliers=odd[:20])
     assert (none, count) == (0, 20)
@@ -127,3 +167,12 @@ def test_a_few_real_defects_make_their_kind_provable(masked, tmp_path):
     assert model.origin.outliers == 6
     new, good = flawed(parts(10, seed=2), 1)[0], parts(10, seed=3)
     assert np.median(model.bounds(new)[0]) > model.bounds(good)[1].max() + 1
+
+
+def test_a_mask_of_another_shape_than_its_outlier_is_refused(tmp_path):
+    write_images(tmp_path / "bad/stain", stained(parts(1)))
+    (picture,) = (tmp_path / "bad/stain").iterdir()
+    (tmp_path / "masks/stain").mkdir(parents=True)
+    Image.new("L", (64, 96), 255).save(tmp_path / "masks/stain" / picture.name)
+    with pytest.raises(PrincipalsError, match="does not fit its 64x96 picture"):
+        certified(parts(12), steps=1, outliers=tmp_path / "bad")

@@ -2,13 +2,14 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from literal import Literal
 from made_up import DEVICE, autoencoding
 from torch.testing import assert_close
 
 from principals import PrincipalsError
 from principals.methods import TrainingData
-from principals.nn import Frontend, NonLocalMeans, PrincipaLS
+from principals.nn import Frontend, NonLocalMeans, PrincipaLS, fourier
 from principals.nn.latent import RunningPCA
 
 
@@ -112,3 +113,17 @@ def test_preprocessing_weights_are_positive_and_sum_to_one(stored):
     weights = torch.autograd.functional.jacobian(frontend, torch.rand(1, 3, *stored))
     assert weights.min() >= 0
     assert (weights.double().sum((4, 5, 6, 7)) - 1).abs().max() < frontend.rounding(*stored) / 4
+
+
+@pytest.mark.parametrize("size", [(4, 4), (8, 8), (3, 5), (1, 2)])
+def test_products_of_spectra_are_a_convolution(size):
+    torch.manual_seed(0)
+    given = [
+        torch.randn(shape, requires_grad=True) for shape in ((3, 6, *size), (5, 6, 3, 3), (5,))
+    ]
+    ours, usual = fourier.convolve(*given), F.conv2d(*given, padding=1)
+    assert_close(ours, usual, atol=1e-4, rtol=0)
+    slopes = (torch.autograd.grad(y.square().mean(), given) for y in (ours, usual))
+    assert_close(*slopes, atol=1e-4, rtol=1e-4)
+    hurried = fourier.convolve(given[0].bfloat16(), *given[1:])
+    assert (hurried - usual).norm() < 0.015 * usual.norm()

@@ -6,8 +6,9 @@ import torch.nn.functional as F
 from made_up import autoencoding, floats, rings
 
 from principals.attacks.objectives import distance
+from principals.bench import Scope
 from principals.methods import TrainingData
-from principals.methods.autoencoder import DEFENCES
+from principals.methods.autoencoder import DEFENCES, PRESETS
 from principals.methods.autoencoder.defences.rotation import quarter_turns
 from principals.methods.autoencoder.objectives import OBJECTIVES, puzzle
 from principals.methods.autoencoder.objectives.critics import Critic, latent_critic
@@ -170,3 +171,24 @@ def test_apae_lowers_the_error_and_then_weights_it():
 def test_the_paper_preset_runs_fifty_epochs_with_two_drops():
     rates = spec(preset="paper").schedule(images=256)
     assert rates.tolist() == pytest.approx([1] * 40 + [0.1] * 40 + [0.01] * 20)
+
+
+def test_gpnd_cannot_fool_its_critic_by_moving_what_batch_norm_hides():
+    net, gpnd = pieces("gpnd")
+    gpnd.loss(net.train(), X).backward()
+    weight = net.first_up.conv.weight  # batch norm hides each filter's scale, as it does its mean
+    along = F.cosine_similarity(weight.flatten(1), weight.grad.flatten(1))
+    assert along.abs().max() < 1e-3
+    assert net.first_up.norm.num_batches_tracked == 1
+
+
+def test_the_fair_preset_is_the_quick_one_without_noise_that_only_principals_gets():
+    def weights(defence, preset):
+        return (
+            spec("ae", defence, steps=3, preset=preset).fit(TrainingData(X, EPS)).net.state_dict()
+        )
+
+    for defence, same in (("pgd-at", True), ("principals", False)):
+        quick, fair = weights(defence, "quick"), weights(defence, "fair")
+        assert all(torch.equal(quick[name], fair[name]) for name in quick) == same
+    assert PRESETS[Scope().preset].code_noise == 0

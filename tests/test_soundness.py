@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from made_up import DEVICE, bars, floats, footage, parts, rings, stained
 
 import principals
 from principals.attacks import AttackConfig, Box, attack
 from principals.methods.certified import Certified
 from principals.nn import interval
+from principals.nn.envelopes import Envelopes
 from principals.nn.interval import BoundedConv, BoundedNet, Interval
 from principals.support.arithmetic import Arithmetic
 from principals.support.runtime import full_precision
@@ -63,12 +65,14 @@ def random_scorer(seed):
     kind, channels = ("whole", "local", "video")[seed % 3], int(rng.choice([1, 3]))
     torch.manual_seed(seed)
     shape = {"kind": kind, "channels": channels, "size": size, "width": 4}
+    if kind == "local" and seed % 4:
+        shape["coarse"] = tuple(int(rng.integers(8, side + 1)) for side in size)
     scorer = Certified(method="certified", masked=seed % 2 == 0, **shape).build()
     for name, tensor in scorer.requires_grad_(False).state_dict().items():
         tensor.normal_(0, 0.05 if "dead" in name else 0.3)
         if name.endswith("keep"):
             tensor.copy_(tensor > -0.3)
-    scorer.guard.offsets += rng.choice([-100, 100])
+    getattr(scorer, "coarse", scorer).guard.offsets += rng.choice([-100, 100])
     shape = (6, scorer.frontend.frames * int(rng.choice([1, 3])), *rng.integers(5, 70, 2))
     x = (1.4 * torch.rand(shape) - 0.2).clamp(0, 1)
     return scorer.eval().to(DEVICE), x.to(DEVICE), float(10 ** rng.uniform(-5, -0.5))
@@ -82,6 +86,37 @@ def attacks_hold(scorer, x, eps, steps=10):
         labels = torch.full((len(x),), side, device=DEVICE)
         tried.append(attack("apgd", scorer, x, labels, AttackConfig(eps, steps, restarts=2)).scores)
     return within(torch.stack(tried), low, high)
+
+
+def envelopes_hold(seed, eps):
+    """Each patch gets the change that moves one filter the most, and half of them saturate."""
+    torch.manual_seed(seed)
+    envelopes = Envelopes((16, 16), filters=1 + seed % 3, envelopes=1 + seed % 5)
+    for tensor in envelopes.state_dict().values():
+        tensor.normal_(0, 10 ** float(torch.empty(()).uniform_(-1.5, 1.5)))
+    envelopes.filters[:, :, :7] = envelopes.filters[:, :, :, :7] = 0  # off the repeated rim
+    x = 0.25 + torch.rand(8, 1, 16, 16) / 2
+    push = F.pad(envelopes.filters[:1, :, 6:, 6:].sign(), (0, 6, 0, 6))
+    envelopes, x, push = (each.to(DEVICE) for each in (envelopes, x, push))
+    with full_precision(DEVICE):
+        scores, reach = envelopes(x), envelopes.reach(eps)
+        moved = [torch.cat([*map(envelopes, (x + way * push).split(1))]) for way in (-eps, eps)]
+        moved.append(envelopes.double()(x.double()))
+    return all(within(found, scores - reach, scores + reach) for found in moved)
+
+
+@pytest.mark.parametrize("eps", [0, 1 / 256, 1 / 16])
+@pytest.mark.parametrize("seed", range(15))
+def test_envelopes_move_no_further_than_their_reach(seed, eps):
+    assert envelopes_hold(seed, eps)
+
+
+def test_these_tests_catch_envelopes_with_too_short_a_reach(monkeypatch):
+    honest = Envelopes.reach
+    monkeypatch.setattr(Envelopes, "reach", lambda self, eps: honest(self, 0.9 * eps))
+    assert not all(envelopes_hold(seed, 1 / 256) for seed in range(15))
+    monkeypatch.setattr("principals.nn.envelopes.rounding", lambda terms: 0.0)
+    assert not all(envelopes_hold(seed, 0) for seed in range(15))
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 
-from principals.auditing import truth
 from principals.auditing.result import Example
 from principals.auditing.worst_case import WHOLE, WorstCase
+from principals.data import truth
 from principals.data.reader import Batch
 from principals.data.sources import ImageFiles, Source
 from principals.errors import PrincipalsError

@@ -71,7 +71,7 @@ class DetectorCell(Cell):
 
     method: str = "ae"
     defence: str = "none"
-    preset: str = "quick"
+    preset: str = "fair"
     steps: int | None = None
     seed: int = 0
     adversarial: bool = True

@@ -12,7 +12,7 @@ from principals.methods.autoencoder import DEFENCES, PRESETS
 from principals.methods.autoencoder.method import PAPER_EPOCHS, QUICK_STEPS
 
 # Seconds for one image to go forwards and backwards.
-_AUTOENCODER = {"quick": 4.5e-4, "paper": 1.6e-3}
+_AUTOENCODER = {"quick": 4.5e-4, "fair": 4.5e-4, "paper": 1.3e-3}
 _CERTIFIED = 2.5e-4
 _CLASSIFIERS = {"small": 4e-4, "resnet18": 1e-2, "resnet50": 3e-2, "wide": 3e-2, "dense": 1e-2}
 _PRETRAINED = 0.4

@@ -21,10 +21,8 @@ ALL_SETS = (*CLASS_SETS, "mvtec", "shanghaitech")
 PRETRAINED = ("microsoft/resnet-50", "google/vit-base-patch16-224")
 # What `Scope.defences` may name.
 ROW_NAMES = (*DEFENCES, "vector-pca", "vector-pca-fd", "certified", "SCE", "SCE-AT", *PRETRAINED)
-COURSES = {
-    "quick": Course("small", epochs=10, attack_steps=2),
-    "paper": Course("resnet18", epochs=200, attack_steps=10),
-}
+SHORT_COURSE = Course("small", epochs=10, attack_steps=2)
+PAPER_COURSE = Course("resnet18", epochs=200, attack_steps=10)
 CLEAN, PGD = Measure("clean"), Measure("pgd")
 
 
@@ -43,7 +41,7 @@ class Entry:
 class Scope:
     """How much of each experiment to run. What is left empty follows the paper."""
 
-    preset: str = "quick"
+    preset: str = "fair"
     data: Sequence[str] = ()
     classes: Sequence[str] = ()
     defences: Sequence[str] = ()  # `certified` counts as one
@@ -81,19 +79,16 @@ class Scope:
                     )
 
     def affordable(self, entry: Entry) -> Entry:
-        """SOAP makes twenty passes for each score, so the quick preset attacks it on a sample."""
+        """SOAP makes twenty passes for each score, so the short presets attack it on a sample."""
         cell, measure = entry.cell, entry.measure
-        is_soap = isinstance(cell, DetectorCell) and (cell.defence, cell.preset) == (
-            "soap",
-            "quick",
-        )
-        if is_soap and measure.name in ATTACKS[1:]:
+        is_soap = isinstance(cell, DetectorCell) and cell.defence == "soap"
+        if is_soap and self.preset != "paper" and measure.name in ATTACKS[1:]:
             return replace(entry, measure=replace(measure, images=self.images))
         return entry
 
     def classifier(self, data: str, **settings: Any) -> Cell:
         """A classifier's cell."""
-        usual = COURSES[self.preset]
+        usual = PAPER_COURSE if self.preset == "paper" else SHORT_COURSE
         course = replace(
             usual, dim=summary_dims(data)[0], epochs=self.epochs or usual.epochs, seed=self.seed
         )

@@ -16,7 +16,7 @@ NAMES = (
 
 def bench(
     names: Annotated[list[str], Argument(metavar="NAME...", help=NAMES)],
-    preset: Annotated[str, Option(help="quick, or paper for the paper's recipe.")] = "quick",
+    preset: Annotated[str, Option(help="fair, quick, or the paper's recipe: paper.")] = "fair",
     out: Annotated[Path, Option(help="The folder for cells, tables and figures.")] = Path("runs"),
     data: Annotated[list[str] | None, Option(help="Use this set, not the paper's.")] = None,
     classes: Annotated[str, Option(help="Normal classes to try, such as 1,4; all ten.")] = "",

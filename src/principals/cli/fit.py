@@ -59,7 +59,7 @@ def fit(
     bit_depth: Annotated[int | None, _rare("Bits in use in 16-bit files.")] = None,
     steps: Annotated[int | None, _rare("Training steps, in place of the recipe's.")] = None,
     defence: Annotated[str | None, _paper(DEFENCES)] = None,
-    preset: Annotated[str | None, _paper("quick (default) or paper.")] = None,
+    preset: Annotated[str | None, _paper("quick (default), fair or paper.")] = None,
     adversarial: Annotated[bool | None, _paper("Whether a defence trains on attacks; yes.")] = None,
     k_v: Annotated[int | None, _paper("PrincipaLS: components of Vector-PCA; 1.")] = None,
     k_s: Annotated[int | None, _paper("PrincipaLS: components of Spatial-PCA; 8.")] = None,

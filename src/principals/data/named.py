@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from principals.data import truth
 from principals.data.classes import CLASS_SETS, read_classes
 from principals.data.downloads import data_root, fetch_archive
 from principals.data.folders import clip_sources, media_files, subfolders
@@ -106,7 +107,7 @@ class MVTec(NamedSet):
     def test(self, balanced: bool = False) -> list[Source]:
         sources: list[Source] = []
         for folder in self.folders:
-            parts = [self._defect(part) for part in subfolders(folder / "test")]
+            parts = truth.with_masks([*map(self._defect, subfolders(folder / "test"))], None)
             good = [part for part in parts if not part.anomalous]
             bad = [part for part in parts if part.anomalous]
             if balanced:
@@ -117,13 +118,8 @@ class MVTec(NamedSet):
 
     @staticmethod
     def _defect(folder: Path) -> ImageFiles:
-        paths, truth = media_files(folder), folder.parent.parent / "ground_truth" / folder.name
-        masks = {at: truth / f"{path.stem}_mask.png" for at, path in enumerate(paths)}
         return ImageFiles(
-            name=str(folder),
-            paths=paths,
-            masks={at: mask for at, mask in masks.items() if mask.exists()},
-            anomalous=folder.name != "good",
+            name=str(folder), paths=media_files(folder), anomalous=folder.name != "good"
         )
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from principals.auditing import sides, truth
+from principals.auditing import sides
 from principals.auditing.figures import Scored
-from principals.data import splits
+from principals.data import splits, truth
 from principals.data.discovery import Data
 from principals.data.reader import Item
 from principals.data.sources import Failure, Source

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from principals.data import splits
+from principals.data import splits, truth
 from principals.data.discovery import Data, find
 from principals.data.input_spec import InputSpec
-from principals.data.masks import read_mask
 from principals.data.sources import ImageFiles, Source
 from principals.errors import PrincipalsError
 from principals.explaining.regions import locate
@@ -18,10 +17,7 @@ from principals.fitting.sample import Sample
 from principals.methods import Method
 from principals.model import Model
 from principals.nn import Frontend
-from principals.nn.frontend import resize
 from principals.support.progress import log
-
-_MASK = "_mask"
 
 
 def read(data: Data, spec: Method, input_spec: InputSpec, frontend: Frontend) -> Sample:
@@ -36,7 +32,7 @@ def read(data: Data, spec: Method, input_spec: InputSpec, frontend: Frontend) ->
 
 
 def _is_mask(source: Source, at: int) -> bool:
-    return isinstance(source, ImageFiles) and source.paths[at].stem.endswith(_MASK)
+    return isinstance(source, ImageFiles) and source.paths[at].stem.endswith(truth.SUFFIX)
 
 
 def places(bad: Sample, fit_locator: Callable[[], Model]) -> Tensor:
@@ -44,11 +40,8 @@ def places(bad: Sample, fit_locator: Callable[[], Model]) -> Tensor:
     masks, unknown = torch.zeros(len(bad.items), 1, *bad.images.shape[2:]), []
     size = masks.shape[2], masks.shape[3]
     for row, item in enumerate(bad.items):
-        if file := _mask_file(Path(item.path)):
-            try:
-                masks[row] = resize(read_mask(file).float()[None, None], size)[0]
-            except PrincipalsError as error:
-                raise PrincipalsError(f"{file}: {error}") from None
+        if isinstance(item.source, ImageFiles) and (file := truth.mask_of(Path(item.path))):
+            masks[row, 0] = truth.coverage(file, item, size)
         else:
             unknown.append(row)
     if not unknown:
@@ -64,10 +57,3 @@ def places(bad: Sample, fit_locator: Callable[[], Model]) -> Tensor:
         if not (found := locate(heat, locator.threshold)).everywhere:
             masks[row, 0] = torch.from_numpy(found.labels == found.numbers[0])
     return masks
-
-
-def _mask_file(picture: Path) -> Path | None:
-    """NAME_mask.png, beside the picture or where MVTec-AD keeps it."""
-    folder, name = picture.absolute().parent, f"{picture.stem}{_MASK}.png"
-    candidates = folder / name, folder.parent.parent / "ground_truth" / folder.name / name
-    return next((file for file in candidates if picture.is_file() and file.is_file()), None)

@@ -54,6 +54,11 @@ def variation_floor(scores: Tensor, tolerance: float) -> float | None:
     return float(scores.quantile(VARIED_PASS)) if tolerance and len(scores) else None
 
 
+def beyond_floor(suspects: Tensor, scores: Tensor, floor: float | None) -> Tensor:
+    """A picture that scores no worse than a good one that has moved is no suspect."""
+    return suspects if floor is None else suspects & (scores > floor)
+
+
 class Shared(TypedDict):
     """The fields that every method has."""
 
@@ -182,9 +187,7 @@ class Method(ABC):
             scores = each(scorer.warmup().part_scores, rows)
             found = data.suspects(scores[:, 0], scorer.least_gap)
             floor = floor_of(scorer, rows[held_out & ~suspects & ~found])
-            if floor is not None:  # no worse than a good picture that has moved, so no defect
-                found = found & (scores[:, 0] > floor)
-            suspects = suspects | found
+            suspects = suspects | beyond_floor(found, scores[:, 0], floor)
             strays = int((suspects & trained).sum())
             if attempt or strays < RETRAINING_SHARE * int(trained.sum()):
                 break

@@ -16,7 +16,6 @@ from principals.methods.pretrained import Pretrained
 from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.frontend import resize
-from principals.nn.quantise import straight_through
 from principals.nn.scorer import BoundedScorer, Scorer
 
 CAP = 0.1  # the accurate part's scores are squashed to within this of the threshold, which is zero
@@ -40,8 +39,8 @@ class Part(Scorer):
 
     def prepared(self, x: Tensor) -> Tensor:
         """The pair's working picture, or as many of its latest frames as this part takes."""
-        x = self.frontend(x)[:, -self.inner.frontend.frames * self.frontend.channels :]
-        return straight_through(x.clamp(0, 1), x)  # resizing can round a white pixel past 1
+        planes = self.inner.frontend.frames * self.frontend.channels
+        return self.frontend.within_range(x)[:, -planes:]
 
     @abstractmethod
     def scaled(self, scores: Tensor) -> Tensor:

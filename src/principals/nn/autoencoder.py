@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from principals.nn import fourier
 from principals.nn.denoise import NonLocalMeans
 from principals.nn.latent import PrincipaLS
 
@@ -56,6 +57,8 @@ class Layer(nn.Module):
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.rows is None or self.columns is None:
+            if _spectra_pay(x, weight):
+                return fourier.convolve(x.bfloat16(), weight, bias)
             return F.conv2d(x, weight, bias, padding=1)
         # Mixing channels commutes with upsampling and shifting, and at half size costs a quarter.
         height, width, channels = x.shape[2], x.shape[3], len(weight)
@@ -66,6 +69,12 @@ class Layer(nn.Module):
         y = _left_multiply(self.rows, wide.reshape(-1, 3 * height, 2 * width * channels))
         y = y.reshape(-1, 2 * height, 2 * width, channels)
         return (y if bias is None else y + bias.to(y.dtype)).permute(0, 3, 1, 2)
+
+
+def _spectra_pay(x: Tensor, weight: Tensor) -> bool:
+    """They do for wide layers on small maps and large batches, in a processor's bfloat16."""
+    hurried = x.device.type == "cpu" and torch.is_autocast_enabled("cpu")
+    return hurried and len(x) >= 64 and x[0, 0].numel() <= 64 and min(weight.shape[:2]) >= 128
 
 
 def _left_multiply(matrix: Tensor, stack: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from principals.errors import PrincipalsError
+from principals.nn.quantise import straight_through
 from principals.support.arithmetic import UNIT_ROUNDOFF
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -53,6 +54,11 @@ class Frontend(nn.Module):
         if not x.is_floating_point():
             raise PrincipalsError(f"the scorer takes floats in [0, 1], not {x.dtype}")
         return self.blank(self.convert(x.float(), self.frames))
+
+    def within_range(self, x: Tensor) -> Tensor:
+        """`forward`, for another scorer to take: resizing can round a white pixel past 1."""
+        x = self(x)
+        return straight_through(x.clamp(0, 1), x)
 
     def convert(self, x: Tensor, frames: int = 1) -> Tensor:
         """Bring `frames` stacked pictures to the working size and channels."""

@@ -43,6 +43,31 @@ def rounding(terms: int) -> float:
     return 2.1 * error / (1 - 2 * error)
 
 
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int = 1,
+    padding: int = 0,
+    *,
+    sound: bool,
+) -> Tensor:
+    """`F.conv2d`. If `sound`, it runs where, and in a type in which, `rounding` covers it."""
+    given = way = Arithmetic(x.device, x.dtype)
+    if sound and not torch.compiler.is_exporting():
+        way = sound_arithmetic(x.device)
+        way = way._replace(dtype=torch.promote_types(way.dtype, x.dtype))
+    if way != given:  # move first, since the device that a tensor leaves may lack the type
+        x, weight = (tensor.to(way.device).to(way.dtype) for tensor in (x, weight))
+        bias = None if bias is None else bias.to(way.device).to(way.dtype)
+    if x.shape[2:] == weight.shape[2:] and not padding:  # a dense layer
+        rows = [tensor.permute(0, 2, 3, 1).flatten(1) for tensor in (x, weight)]
+        y = F.linear(rows[0], rows[1], bias)[:, :, None, None]
+    else:
+        y = F.conv2d(x, weight, bias, stride, padding)
+    return y if way == given else y.to(given.dtype).to(given.device)
+
+
 def _pool(x: Tensor) -> Tensor:
     """The largest value of each 2x2 block, and then the mean, as twice the channels."""
     return torch.cat([F.max_pool2d(x, 2), F.avg_pool2d(x, 2)], 1)
@@ -109,7 +134,8 @@ class BoundedConv(nn.Module):
             constant = constant + self.position_bias.abs().amax((0, 1, 2))
         radius = self._convolve(width, half.abs() * scale, margin * constant + _UNDERFLOW)
         if self.position_bias is not None:
-            centre += (self.coarse() if self.coarse else self.position_bias).permute(0, 3, 1, 2)
+            bias = self.coarse() if self.coarse else self.position_bias
+            centre = centre + bias.to(centre).permute(0, 3, 1, 2)
         return Interval(centre - radius, centre + radius)
 
     def start(self) -> None:
@@ -138,19 +164,7 @@ class BoundedConv(nn.Module):
         return bias
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        given = way = Arithmetic(x.device, x.dtype)
-        if not self.training and not torch.compiler.is_exporting():
-            way = sound_arithmetic(x.device)
-            way = way._replace(dtype=torch.promote_types(way.dtype, x.dtype))
-        if way != given:  # move first, since the device that a tensor leaves may lack the type
-            x, weight = (tensor.to(way.device).to(way.dtype) for tensor in (x, weight))
-            bias = None if bias is None else bias.to(way.device).to(way.dtype)
-        if x.shape[2:] == weight.shape[2:] and not self.padding:  # a dense layer
-            rows = [tensor.permute(0, 2, 3, 1).flatten(1) for tensor in (x, weight)]
-            y = F.linear(rows[0], rows[1], bias)[:, :, None, None]
-        else:
-            y = F.conv2d(x, weight, bias, self.stride, self.padding)
-        return y.to(given.dtype).to(given.device)
+        return convolve(x, weight, bias, self.stride, self.padding, sound=not self.training)
 
 
 class _Coarse(nn.Module):
@@ -190,11 +204,11 @@ class _Norm(nn.Module):
         rows = x.permute(0, 2, 3, 1).flatten(0, 2)
         mean = rows.mean(0)
         rows = rows - mean
-        variance = (rows * rows).mean(0)
-        self.mean.lerp_(mean.detach(), 0.1)
+        variance = (rows * rows).mean(0).float()
+        self.mean.lerp_(mean.detach().float(), 0.1)
         self.variance.lerp_(variance.detach(), 0.1)
         gain = self.gain(variance)
-        normed = torch.addcmul(bias, rows, gain)
+        normed = torch.addcmul(bias.to(x), rows, gain.to(x))
         return normed.view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2), gain
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from principals.auditing import truth
+from principals.data import truth
 from principals.data.reader import Item
 from principals.data.sources import Failure, Source
 from principals.evaluating import Evaluation, tradeoff

@@ -90,7 +90,7 @@ def _sums_hold(way: Arithmetic) -> bool:
 
 
 def _other_steps_hold(device: torch.device) -> bool:
-    """Resizing, pooling and the guard's statistics stay on the device, in float32."""
+    """Resizing, pooling, exponentials and the guard stay on the device, in float32."""
     x = _values(4, 3, 16, 16, octaves=8)
     flat = _values(4, 3, 1, 1).repeat(1, 1, 23, 29)  # weights that sum to one leave these alone
     resized = F.interpolate(flat.to(device), (16, 16), mode="bilinear", antialias=True)
@@ -99,6 +99,8 @@ def _other_steps_hold(device: torch.device) -> bool:
         lambda x: x.mean(3),
         lambda x: torch.linalg.vector_norm(x, dim=3),
         lambda x: (x * x + x).sqrt() / 3,
+        lambda x: (-32 * x).exp().reciprocal(),
+        lambda x: -(x / 2**40).log(),
     ]
     return _close(resized, flat[..., :16, :16].double(), 16) and all(
         _close(step(x.to(device)), step(x.double()), 16) for step in steps

@@ -1,6 +1,6 @@
 """The settings of an auto-encoder method, which its objective and its defence both read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from principals.errors import one_of
@@ -19,10 +19,10 @@ class Preset:
     code_noise: float = 0.0  # of a principal latent space; not in the paper
 
 
+_FAIR = Preset(24, batch=64, learning_rate=2e-3, weight_decay=1e-4, attack_steps=2)
 PRESETS = {
-    "quick": Preset(
-        24, batch=64, learning_rate=2e-3, weight_decay=1e-4, attack_steps=2, code_noise=0.5
-    ),
+    "quick": replace(_FAIR, code_noise=0.5),  # the best short PrincipaLS, for use
+    "fair": _FAIR,  # for comparisons, since no baseline gets that noise
     "paper": Preset(64, batch=128, learning_rate=5e-5, weight_decay=1e-4, attack_steps=5),
 }
 

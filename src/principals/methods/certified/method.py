@@ -9,9 +9,13 @@ import torch
 from torch import Tensor
 
 from principals.data.splits import evenly
+from principals.data.survey import working_size
+from principals.errors import PrincipalsError
 from principals.methods.base import Method, Request
+from principals.methods.certified.detail import ENVELOPES, FILTERS, FLOOR, DetailedScorer
 from principals.methods.certified.pooling import Pooling
 from principals.methods.certified.recipes.base import Recipe
+from principals.methods.certified.recipes.detail import learn_envelopes
 from principals.methods.certified.recipes.local import Local
 from principals.methods.certified.recipes.video import Video
 from principals.methods.certified.recipes.whole import Whole
@@ -19,12 +23,14 @@ from principals.methods.certified.scorer import CertifiedScorer
 from principals.methods.synthesis.variation import varied
 from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
+from principals.nn.envelopes import Envelopes
 from principals.nn.interval import Interval
 from principals.nn.training import run_training, training_steps, trapezoid
 from principals.support.runtime import mixed_precision
 
 RECIPES: dict[str, type[Recipe]] = {"whole": Whole, "local": Local, "video": Video}
 WEIGHT_DECAY = 0.1
+DETAIL_STEPS = 700  # at most; envelopes gain nothing from more
 _GUARD_PICTURES = 2000
 _VARIED_COPIES = 200  # at least, so that the guard sees the whole tolerance
 
@@ -35,16 +41,31 @@ class Certified(Method):
 
     width: int = 16  # channels after the first convolution
     steps: int | None = None  # overrides the recipe
+    coarse: tuple[int, int] | None = None  # the network's size, if envelopes look closer
 
     options = ("steps",)
     learns_from_outliers, locator = True, "pretrained"
     limits: ClassVar = {"width": 256, "steps": 10**9}
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sides = zip(self.coarse or self.size, self.size, strict=True)
+        if not all(type(side) is int and 8 <= side <= most for side, most in sides):
+            raise PrincipalsError("the network's size must lie between 8 and the working size")
+
     @classmethod
     def plan(cls, request: Request, **options: Any) -> Self:
         recipe = RECIPES[request.kind]
-        size = request.working_size(min(request.side, recipe.side), recipe.stride)
+        size = request.working_size(min(request.side, recipe.detail or recipe.side), recipe.stride)
+        if recipe.detail:  # the network keeps to its own side, or to that share of a larger size
+            side = max(recipe.side, round(math.sqrt(math.prod(size)) * recipe.side / recipe.detail))
+            options["coarse"] = tuple(map(min, size, working_size(size, side, recipe.stride)))
         return cls(**request.shared(size), **options)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        coarse = saved.get("coarse")
+        return super().from_json(saved | {"coarse": coarse and tuple(coarse)})
 
     @property
     def lags(self) -> tuple[int, ...]:
@@ -54,16 +75,39 @@ class Certified(Method):
     def footprint(self) -> int:
         return self.width * math.prod(self.size)
 
-    def build(self) -> CertifiedScorer:
-        recipe = RECIPES[self.kind]
-        self.check_area(recipe.max_side)
-        frontend = Frontend(self.channels, self.size, len(self.lags), self.masked)
-        return recipe.untrained(frontend, self.width)
+    def summary(self) -> dict[str, str]:
+        return {"network": "at {}x{}".format(*self.coarse)} if self.coarse else {}
 
-    def learn(self, data: TrainingData) -> CertifiedScorer:
-        scorer = self.build().to(data.images.device)
-        scorer.frontend.ignore(data.keep)
+    def build(self) -> CertifiedScorer | DetailedScorer:
+        self.check_area(RECIPES[self.kind].max_side)
+        if self.coarse is None:
+            return self._network()
+        return self._detailed(self._network(), Envelopes(self.size, FILTERS, ENVELOPES))
+
+    def learn(self, data: TrainingData) -> CertifiedScorer | DetailedScorer:
         steps = self.steps or RECIPES[self.kind].steps_for(data.eps)
+        if self.coarse is None:
+            return self._trained_network(data, steps)
+        envelopes, highest = learn_envelopes(data, min(steps, DETAIL_STEPS))
+        network = self._trained_network(data.resized(self.coarse), steps, highest - FLOOR)
+        scorer = self._detailed(network, envelopes)
+        scorer.frontend.ignore(data.keep)
+        return scorer
+
+    def _network(self) -> CertifiedScorer:
+        frontend = Frontend(self.channels, self.coarse or self.size, len(self.lags), self.masked)
+        return RECIPES[self.kind].untrained(frontend, self.width)
+
+    def _detailed(self, network: CertifiedScorer, envelopes: Envelopes) -> DetailedScorer:
+        frontend = Frontend(self.channels, self.size, masked=self.masked)
+        return DetailedScorer(frontend, network, envelopes)
+
+    def _trained_network(
+        self, data: TrainingData, steps: int, headroom: float = 0.0
+    ) -> CertifiedScorer:
+        """Its guard's flags clear the good pictures by `headroom` more, for what is added later."""
+        scorer = self._network().to(data.images.device)
+        scorer.frontend.ignore(data.keep)
         recipe = RECIPES[self.kind](scorer, data, steps)
         with torch.no_grad():
             loss = recipe.prepare()
@@ -93,11 +137,11 @@ class Certified(Method):
             recipe.finish()
             offset = scorer.eval().net.layers()[-1].take_bias()[0]
             scorer.pooling = Pooling(recipe.smoothing, offset)
-            _set_guard(recipe)
+            _set_guard(recipe, headroom)
         return scorer
 
 
-def _set_guard(recipe: Recipe) -> None:
+def _set_guard(recipe: Recipe, headroom: float) -> None:
     scorer, data = recipe.scorer, recipe.data
     rows = recipe.typical_rows()
     rows = rows[evenly(len(rows), _GUARD_PICTURES)]
@@ -110,7 +154,8 @@ def _set_guard(recipe: Recipe) -> None:
         seen.append(scorer.guard.statistic_bounds(box))
         scores.append(scorer.net_bounds(box))
     independent = len(rows) if data.starts is None else len(data.starts.unique())
-    scorer.guard.set_range(_joined(seen), _joined(scores), independent)
+    low, high = _joined(scores)
+    scorer.guard.set_range(_joined(seen), Interval(low, high + headroom), independent)
 
 
 def _joined(parts: list[Interval]) -> Interval:

@@ -17,8 +17,13 @@ from principals.support.runtime import full_precision
 
 # The next such picture will differ. So a logit is brought this far below the threshold, and is then
 # lowered this many times as much, as are its neighbours.
-_PARDON_MARGIN, _PARDON_TIMES = 0.25, 1.5
+PARDON_MARGIN, _PARDON_TIMES = 0.25, 1.5
 _PARDON_SLACK = 1e-4  # more than any rounding of a resize
+
+
+def lowering(excess: Tensor) -> Tensor:
+    """How far to lower each place of a (1, h, w) map, so as to pardon its `excess` there."""
+    return _PARDON_TIMES * F.max_pool2d(excess.relu(), 3, 1, 1)
 
 
 class CertifiedScorer(BoundedScorer):
@@ -100,15 +105,15 @@ class CertifiedScorer(BoundedScorer):
         with full_precision(x.device):
             box = self.box(self.frontend(x), eps, _PARDON_SLACK)
             self.guard.admit(box, threshold - HEAT_SPAN)
-            flagged = self.net_bounds(box).high > threshold - _PARDON_MARGIN
+            flagged = self.net_bounds(box).high > threshold - PARDON_MARGIN
             if not flagged.any():
                 return 0.0
             if head.position_bias is None or self.pooling.passes:
                 return super().pardon(x, threshold, eps)
             highest = self.logit_bounds(box.part(flagged)).high.amax(0) + self.pooling.offset
-        excess = F.max_pool2d((highest - threshold + _PARDON_MARGIN).relu(), 3, 1, 1)
-        head.position_bias -= _PARDON_TIMES * excess[..., None]
-        return float((excess > 0).float().mean())
+        lowered = lowering(highest - threshold + PARDON_MARGIN)
+        head.position_bias -= lowered[..., None]
+        return float((lowered > 0).float().mean())
 
     def typical(self) -> Tensor:
         return self.features.reference

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from principals.data.splits import evenly
-from principals.methods.base import Fitted, variation_floor
+from principals.methods.base import Fitted, beyond_floor, variation_floor
 from principals.methods.pretrained import exposure, views
 from principals.methods.pretrained.backbones import Backbone
 from principals.methods.pretrained.bank import Whitening, distances
@@ -105,8 +105,7 @@ class Learning:
 
         scorer = PretrainedScorer(self.frontend, self.backbone, fit.memory, self.picture_term)
         floor, trained = variation_floor(of_copies, data.tolerance), ~suspects
-        if floor is not None:  # no worse than a good picture that has moved, so no defect
-            suspects = suspects & (scores > floor)
+        suspects = beyond_floor(suspects, scores, floor)
         return Fitted(scorer, scores[:, None], scores[:, None], suspects, trained, (floor,), blind)
 
     def _draw(self, count: int) -> Tensor:

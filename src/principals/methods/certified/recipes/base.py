@@ -28,6 +28,7 @@ class Recipe(ABC):
     steps: int
 
     side: ClassVar[int]  # default working size
+    detail: ClassVar[int | None] = None  # the same, if envelopes look closer than the network
     max_side: ClassVar[int]
     default_steps: ClassVar[int]
     learning_rate: ClassVar[float]

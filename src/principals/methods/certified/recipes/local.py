@@ -34,7 +34,7 @@ VISIBLE = 0.025  # the least change, beyond eps, that counts as a defect
 class Local(PatchRecipe):
     """A wide bank of filters, pooled, and two convolutions; each logit sees 42 pixels across."""
 
-    side, max_side = 128, 1024
+    side, detail, max_side = 128, 256, 1024
     default_steps, learning_rate = 2000, 8e-3
     orthogonal = hurried = True
     stride, coverage = 8, 1 / 16
@@ -105,21 +105,17 @@ class Local(PatchRecipe):
 
     def _varied(self) -> Tensor:
         """Enough moved and relit copies to show how each place varies."""
-        rows = self.draw(256)
-        return self.scorer.frontend.blank(
-            varied(self.data.images[rows].float(), self.data.tolerance)
-        )
+        return self.scorer.frontend.blank(self._drifted(self.data.images[self.draw(256)].float()))
 
     def synthesize(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
         good = self._good(count)
+        if self.defects is not None and turn % 2:
+            return self._real(self.defects[self.draw(count, self.defects)].float(), good)
         spoiled = by_tile(good, lambda tiles: add_defects(tiles, turn))
         change = (spoiled - good).abs().amax(1, keepdim=True)
         # A change counts for up to four times its area if it is strong, so that cracks count too.
         strength = change / (VISIBLE + self.data.eps)
-        made_up = spoiled, (strength > 1) * (strength / 8).clamp(0.25, 1), change > 1 / 255
-        if self.defects is None or turn % 2 == 0:
-            return made_up
-        return self._real(self.defects[self.draw(count, self.defects)].float(), good)
+        return spoiled, (strength > 1) * (strength / 8).clamp(0.25, 1), change > 1 / 255
 
     def _real(self, defects: Tensor, good: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The same from real defects. Their masks are rough, so a wide rim is left unlabelled."""
@@ -141,4 +137,9 @@ class Local(PatchRecipe):
         else:
             moved = warp(x, around(x, 0.1), 0.05, 0.1, padding="reflection")
         x = torch.where(uniform(x) < 0.4, x, sharpen(moved, 0.5))
-        return varied((x * (1 + around(x, 0.05))).clamp(0, 1), self.data.tolerance)
+        return self._drifted((x * (1 + around(x, 0.05))).clamp(0, 1))
+
+    def _drifted(self, x: Tensor) -> Tensor:
+        """Half are at the ends of the tolerance, since those set the least threshold."""
+        usual, extreme = (varied(x, self.data.tolerance, extreme) for extreme in (False, True))
+        return torch.where(uniform(x) < 0.5, usual, extreme)

@@ -1,4 +1,4 @@
-"""Where the defects are: the mask of each anomalous test picture."""
+"""Where the defects are: the mask of each anomalous picture."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,7 +7,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch.nn.functional as F
 from numpy.typing import NDArray
+from torch import Tensor
 
 from principals.data.folders import media_files
 from principals.data.labels import MASK_FOLDERS
@@ -15,8 +17,8 @@ from principals.data.masks import read_mask
 from principals.data.reader import Item
 from principals.data.sources import ImageFiles, Source
 from principals.errors import PrincipalsError
-from principals.nn.frontend import resize
 
+SUFFIX = "_mask"
 _SHAPE_TOLERANCE = 0.03  # between the proportions of a mask and its picture, for rounded sizes
 
 
@@ -48,6 +50,14 @@ def has_masks(sources: Sequence[Source]) -> bool:
     return any(isinstance(source, ImageFiles) and source.masks for source in sources)
 
 
+def mask_of(picture: Path) -> Path | None:
+    """One picture's mask: NAME_mask.png in its own folder, or where `with_masks` would find it."""
+    if (own := picture.with_name(f"{picture.stem}{SUFFIX}.png")).is_file():
+        return own
+    root = _beside(picture.absolute().parent)
+    return root and _matching(picture, root, _by_name(root))
+
+
 def mask_file(item: Item) -> Path | None:
     """None for a normal picture, and for an anomalous one that has no mask."""
     if isinstance(item.source, ImageFiles) and item.anomalous:
@@ -57,8 +67,12 @@ def mask_file(item: Item) -> Path | None:
 
 def defects(item: Item, size: tuple[int, int]) -> NDArray[np.bool_] | None:
     """The picture's mask at `size`, if it has one."""
-    if not (file := mask_file(item)):
-        return None
+    file = mask_file(item)
+    return (coverage(file, item, size) > 0.5).numpy() if file else None
+
+
+def coverage(file: Path, item: Item, size: tuple[int, int]) -> Tensor:
+    """How much of each pixel of the picture, at `size`, the mask in `file` marks."""
     try:
         mask = read_mask(file)
     except PrincipalsError as error:
@@ -68,9 +82,9 @@ def defects(item: Item, size: tuple[int, int]) -> NDArray[np.bool_] | None:
         raise PrincipalsError(
             f"the mask {file} is {rows}x{columns}, which does not fit its {height}x{width} picture"
         )
-    if mask.shape != size:
-        mask = resize(mask[None, None].float(), size)[0, 0] > 0.5
-    return mask.numpy()
+    if mask.shape == size:
+        return mask
+    return F.interpolate(mask[None, None].float(), size, mode="bilinear", antialias=True)[0, 0]
 
 
 def _check_one_picture_each(sources: Sequence[Source]) -> None:
@@ -90,7 +104,7 @@ def _beside(home: Path) -> Path | None:
 def _by_name(root: Path) -> dict[str, list[Path]]:
     masks = defaultdict[str, list[Path]](list)
     for file in media_files(root):
-        masks[file.stem.removesuffix("_mask")].append(file)
+        masks[file.stem.removesuffix(SUFFIX)].append(file)
     return masks
 
 
