@@ -1,4 +1,4 @@
-"""The eight inspection sets, beside anomalib's PatchCore and PaDiM: the tables of docs/results.md.
+"""The eight inspection sets, beside anomalib's PatchCore and PaDiM: docs/inspection-results.md.
 
     python benchmarks/inspection.py paired patchcore padim --anomalib rivals/bin/python
     python benchmarks/inspection.py paired --seed 1 --sets screw,pcb

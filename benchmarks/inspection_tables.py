@@ -93,7 +93,7 @@ def write(sets):
         t.row("PatchCore, from the same 5", "patchcore", "five_auroc"),
     )
     t.put(
-        "2. Defects flagged at the default threshold",
+        "2. Defects flagged, and proofs",
         *(
             t.row(f"`paired`, seed {seed}{label}", "paired", path, percent, seed=seed)
             for path, label in (("detected", ""), ("provable", ", provably"))
@@ -102,6 +102,7 @@ def write(sets):
         t.row("Fast setting", "fast", "detected", percent),
         t.row("`certified`", "certified", "detected", percent),
         t.row("`certified`, provably", "certified", "provable", percent),
+        t.row("`certified`, certified AUROC", "certified", "certified_auroc"),
     )
     t.put("3. False alarms of the default", *(row for seed in seeds for row in t.alarms(seed)))
     t.put(

@@ -1,4 +1,4 @@
-"""Times the library and each baseline side by side, and writes the table in the docs.
+"""Times the library and each baseline side by side, and writes the tables in the docs.
 
     python benchmarks/speed.py [GROUP...] [--device cuda] [--out FILE]
 
@@ -100,11 +100,18 @@ def scoring(race):
         note += f"; {rate * FAST_MFLOP * 1e6 / limit:.0%} of {limit / 1e9:.0f} GFLOP/s"
     race.add(f"Score {len(x)} images, full width", ours, "literal", theirs, note)
     race.add("The same", ours, "our undefended", undefended)
-    if not race.gpu:  # small batches stay in the cache, which helps the literal version most
-        ours, theirs = race.time(
-            *(lambda net=net: [*map(net, x.split(32))] for net in (fast, literal)), runs=15
-        )
-        race.add("The same, in batches of 32", ours, "literal", theirs)
+    x = race.noise(65536 if race.gpu else 2048)
+    model = principals.fit(
+        x[:200], method="principals", preset="paper", steps=1, device=race.device
+    )
+    literal, sizes = Literal.like(model.scorer), [8192] if race.gpu else [128, 32]
+    ours, *theirs = race.time(
+        lambda: model.score(x),
+        *(lambda size=size: [*map(literal, x.split(size))] for size in sizes),
+        runs=3,
+    )
+    for size, own in zip(sizes, theirs, strict=True):  # small batches stay in the cache
+        race.add(f"`model.score` on {len(x):,} images", ours, f"literal, {size} at a time", own)
 
 
 def training(race):
@@ -278,7 +285,18 @@ def pca(race):
     )
 
 
-GROUPS = {group.__name__: group for group in (scoring, training, attacking, parts, files, pca)}
+GROUPS = {
+    "scoring": (scoring, "Scoring with PrincipaLS"),
+    "training": (training, "Training PrincipaLS"),
+    "attacking": (attacking, "Attacking"),
+    "parts": (parts, "Bounds and regions"),
+    "files": (files, "Files and start-up"),
+    "pca": (pca, "Principal components of a data set"),
+}
+HEAD = [
+    "| Work | Ours | Baseline | Its time | Its time / ours | Notes |",
+    "| --- | --: | --- | --: | --: | --- |",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -286,20 +304,15 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
-    race = Race(pick_device(arguments.device))
+    device, threads, texts = pick_device(arguments.device), torch.get_num_threads(), []
+    gpu = torch.cuda.get_device_name() if device.type == "cuda" else None
     for name in arguments.groups:
-        GROUPS[name](race)
-    where = (
-        torch.cuda.get_device_name() if race.gpu else f"{torch.get_num_threads()} processor threads"
-    )
-    head = [f"{where}, PyTorch {torch.__version__}.", ""]
-    head += [
-        "| Work | Ours | Baseline | Its time | Its time / ours | Notes |",
-        "| --- | --: | --- | --: | --: | --- |",
-    ]
-    text = "\n".join([*head, *race.rows])
-    if arguments.out:
-        arguments.out.write_text(text + "\n")
-    else:
-        pages.put_table("speed", f"On {race.device.type.upper()}", text)
-        pages.write()
+        group, title = GROUPS[name]
+        group(race := Race(device))
+        where = f"{gpu or f'Processor threads: {threads}'}. PyTorch {torch.__version__}."
+        texts.append("\n".join([*HEAD, *race.rows, "", where]))
+        if arguments.out:
+            arguments.out.write_text("\n\n".join(texts) + "\n")
+        else:
+            pages.put_table("speed", f"{title} on a GPU" if gpu else title, texts[-1])
+            pages.write()

@@ -56,7 +56,8 @@ def _known(data: str) -> named.NamedSet:
 
 
 @lru_cache(maxsize=2)
-def _task(data: str, device: torch.device) -> Task:
+def paper_task(data: str, device: torch.device) -> Task:
+    """The training and test pictures of a named set, by the paper's protocol."""
     known = _known(data)
     sources = known.train()
     frontend = Frontend(survey(sources).channels, SIZE)
@@ -95,7 +96,7 @@ class DetectorRun(Run[DetectorCell]):
     def __init__(
         self, cell: DetectorCell, device: torch.device, weights: Weights | None = None
     ) -> None:
-        self.cell, self.task = cell, _task(cell.data, device)
+        self.cell, self.task = cell, paper_task(cell.data, device)
         spec = _method(cell, self.task)
         if weights is None:
             self.module = spec.fit(TrainingData(self.task.train, self.task.eps), cell.seed)

@@ -10,7 +10,7 @@ from principals.nn.scorer import BoundedScorer
 from principals.support.runtime import full_precision
 
 FILTERS, ENVELOPES = 64, 128
-FLOOR = -1.5  # a usual good picture scores zero; no picture may cancel more of a flag than this
+FLOOR = -0.75  # a usual good picture scores zero; no picture may cancel more of a flag than this
 
 
 class DetailedScorer(BoundedScorer):

@@ -34,7 +34,9 @@ SHARPNESS, MAX_NORM = 10.0, 60.0  # a filter's L1 norm, times the deviation of p
 SLOPE = 0.4  # logits for each unit of excess, in training
 MARGIN = 5 / 255  # beyond eps, by which training wants each patch on its own side
 CONTRAST = 0.17  # beyond eps, of a speck. Fainter defects are for the network
-GAIN, MAX_REACH = 0.5, 0.3  # logits for each unit of excess; and the most that eps may be worth
+# Logits for each unit of excess, and the most that eps may be worth. With more, the spread of good
+# pictures raises the threshold, and costs the network's own flags.
+GAIN, MAX_REACH = 0.25, 0.15
 LEARNING_RATE = 0.12
 _FILTER_PACE = 0.3  # filters learn at this share of the rate
 
