@@ -1,3 +1,4 @@
+import copy
 from functools import partial
 
 import numpy as np
@@ -60,6 +61,15 @@ def test_the_network_sees_half_of_a_large_size_and_no_more_than_a_small_one(aske
     assert spec.size == size
     assert np.allclose(spec.coarse, coarse, atol=7)
     assert all(np.less_equal(spec.coarse, size))
+
+
+@pytest.mark.parametrize(("spread", "weight"), [(0.1, 1), (0.3, 0.25)])
+def test_envelopes_give_way_to_a_network_that_grades_good_pictures(local_model, spread, weight):
+    scorer, good = copy.deepcopy(local_model.scorer), floats(parts(5))
+    before = scorer.envelopes(scorer.grey(good))
+    scorer.coarse.forward = lambda x: torch.linspace(0, 2 * spread, len(x))
+    scorer.balance(good)
+    assert torch.allclose(scorer.envelopes(scorer.grey(good)), weight * before, atol=1e-5)
 
 
 def boards(count, seed):

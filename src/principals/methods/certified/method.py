@@ -31,7 +31,7 @@ from principals.support.runtime import mixed_precision
 RECIPES: dict[str, type[Recipe]] = {"whole": Whole, "local": Local, "video": Video}
 WEIGHT_DECAY = 0.1
 DETAIL_STEPS = 700  # at most; envelopes gain nothing from more
-_GUARD_PICTURES = 2000
+_GUARD_PICTURES, _BALANCE_PICTURES = 2000, 64
 _VARIED_COPIES = 200  # at least, so that the guard sees the whole tolerance
 
 
@@ -92,6 +92,7 @@ class Certified(Method):
         network = self._trained_network(data.resized(self.coarse), steps, highest - FLOOR)
         scorer = self._detailed(network, envelopes)
         scorer.frontend.ignore(data.keep)
+        scorer.balance(data.images[evenly(len(data.images), _BALANCE_PICTURES)])
         return scorer
 
     def _network(self) -> CertifiedScorer:
