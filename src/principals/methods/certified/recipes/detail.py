@@ -160,8 +160,8 @@ class _Patches:
         x = self.seen(torch.where(uniform(x) < 0.5, x, moved))
         for axis in (2, 3):  # seen this closely, a part and its mirror image are alike
             x = torch.where(uniform(x) < 0.5, x, x.flip(axis))
-        steps = sum(x.diff(dim=axis, prepend=x.narrow(axis, 0, 1)).abs() for axis in (2, 3))
-        busy = F.avg_pool2d(steps, 2 * STRIDE, STRIDE, STRIDE // 2).flatten() + 1e-9
+        down, across = (x.diff(dim=axis, prepend=x.narrow(axis, 0, 1)).abs() for axis in (2, 3))
+        busy = F.avg_pool2d(down + across, 2 * STRIDE, STRIDE, STRIDE // 2).flatten() + 1e-9
         odds, x = BUSY * busy / busy.mean() + 1 - BUSY, padded(x)
         self.good = _cut(x, torch.multinomial(odds, BATCH * max(self.steps // 3, 4), True))
         contrast = CONTRAST + self.data.eps
