@@ -144,8 +144,8 @@ def rewritten(source, target, change):
         (lambda meta, _: meta["calibration"].update(threshold="x"), "damaged"),
         (lambda meta, _: meta["reading"].update(lags=[1, 0]), "damaged"),
         (lambda meta, _: meta.pop("eps"), "damaged"),
-        (lambda _, tensors: tensors.pop("pooling.offset"), "damaged"),
-        (lambda _, tensors: tensors["pooling.offset"].fill_(torch.nan), "NaN"),
+        (lambda _, tensors: tensors.pop("coarse.pooling.offset"), "damaged"),
+        (lambda _, tensors: tensors["envelopes.gain"].fill_(torch.nan), "NaN"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

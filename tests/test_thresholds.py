@@ -167,7 +167,7 @@ def test_a_fit_that_learned_nothing_tries_again_and_then_fails(monkeypatch, capl
 
 def test_a_score_that_is_not_finite_is_never_normal(local_model):
     model = copy.deepcopy(local_model)
-    model.scorer.pooling.offset.fill_(torch.nan)
+    model.scorer.coarse.pooling.offset.fill_(torch.nan)
     assert all(isinstance(v, principals.Failure) for v in model.verdicts(parts(2), overlay=True))
     with pytest.raises(PrincipalsError, match="not a finite number"):
         model.predict(parts(2))
