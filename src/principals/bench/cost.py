@@ -52,7 +52,7 @@ def seconds(cell: Cell, measures: Sequence[Measure], trains: bool) -> float:
         return float(_CERTIFIED * (trains * 128 * steps + tested / 3))
     recipe = PRESETS[cell.preset]
     paper = PAPER_EPOCHS * math.ceil(images / recipe.batch)
-    steps = cell.steps or (paper if cell.preset == "paper" else QUICK_STEPS)
+    steps = cell.steps or (QUICK_STEPS if recipe.short else paper)
     attacks = recipe.attack_steps * (DEFENCES[cell.defence].adversarial and cell.adversarial)
     passes = 1 + _DETECTORS.get(cell.method, 0) + _ATTACK_STEP * attacks
     passes *= _TRAINING.get(cell.defence, 1)

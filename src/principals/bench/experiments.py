@@ -11,6 +11,7 @@ from principals.bench.classifiers import summary_dims
 from principals.data import named
 from principals.data.classes import CLASS_SETS
 from principals.leaking import Course
+from principals.methods.autoencoder.settings import PRESETS
 
 DEFENCES = ("none", "pgd-at", "fd", "sat", "rotnet-at", "soap", "apae", "principals")
 CORE = ("none", "pgd-at", "principals")
@@ -78,17 +79,22 @@ class Scope:
                         DetectorCell(task, method, defence, self.preset, self.steps, self.seed),
                     )
 
+    @property
+    def short(self) -> bool:
+        """Whether the preset cuts the papers' experiments down."""
+        return PRESETS[self.preset].short
+
     def affordable(self, entry: Entry) -> Entry:
         """SOAP makes twenty passes for each score, so the short presets attack it on a sample."""
         cell, measure = entry.cell, entry.measure
         is_soap = isinstance(cell, DetectorCell) and cell.defence == "soap"
-        if is_soap and self.preset != "paper" and measure.name in ATTACKS[1:]:
+        if is_soap and self.short and measure.name in ATTACKS[1:]:
             return replace(entry, measure=replace(measure, images=self.images))
         return entry
 
     def classifier(self, data: str, **settings: Any) -> Cell:
         """A classifier's cell."""
-        usual = PAPER_COURSE if self.preset == "paper" else SHORT_COURSE
+        usual = SHORT_COURSE if self.short else PAPER_COURSE
         course = replace(
             usual, dim=summary_dims(data)[0], epochs=self.epochs or usual.epochs, seed=self.seed
         )
@@ -301,7 +307,7 @@ def leak_figure5(scope: Scope) -> Iterator[Entry]:
 
 
 def leak_figure6(scope: Scope) -> Iterator[Entry]:
-    networks = ("wide", "dense") if scope.preset == "paper" else ("small",)
+    networks = ("small",) if scope.short else ("wide", "dense")
     for data, network in product(scope.sets(["cifar10"]), networks):
         poisoned = scope.classifier(
             data, network=network, training="poison", dim=summary_dims(data)[2]

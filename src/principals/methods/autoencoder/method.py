@@ -79,9 +79,9 @@ class AutoEncoding(Settings):
 
     def schedule(self, images: int) -> Tensor:
         """The share of the learning rate at each step."""
-        if self.preset != "paper":
+        if (preset := PRESETS[self.preset]).short:
             return trapezoid(self.steps or QUICK_STEPS)
-        epoch = math.ceil(images / PRESETS["paper"].batch)
+        epoch = math.ceil(images / preset.batch)
         epochs = PAPER_VIDEO_EPOCHS if self.kind == "video" else PAPER_EPOCHS
         return staircase(self.steps or epochs * epoch, [drop * epoch for drop in PAPER_DROPS])
 
@@ -94,13 +94,13 @@ class AutoEncoding(Settings):
         everything = nn.ModuleList([scorer, objective, defence]).to(images.device)
         everything.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         batch = preset.batch
-        if self.preset != "paper":  # keep a step's cost level as the working size grows
+        if preset.short:  # keep a step's cost level as the working size grows
             batch = max(16, min(batch, batch * math.prod(PAPER_SIZE) // math.prod(self.size)))
         batches = shuffled_batches(len(images), batch, len(rates), images.device)
         attack_steps = preset.attack_steps if defence.adversarial and self.adversarial else 0
         principal = [layer for layer in scorer.modules() if isinstance(layer, PrincipaLS)]
         for layer in principal:
-            layer.warm_up, layer.noise = self.preset != "paper", preset.code_noise
+            layer.warm_up, layer.noise = preset.short, preset.code_noise
         with torch.no_grad():  # the first attack needs components to work with
             scorer.net.train()(images[batches[0]].float())
 

@@ -17,13 +17,16 @@ class Preset:
     weight_decay: float
     attack_steps: int
     code_noise: float = 0.0  # of a principal latent space; not in the paper
+    short: bool = True  # whether it takes our short cuts, or keeps to the paper's schedule
 
 
 _FAIR = Preset(24, batch=64, learning_rate=2e-3, weight_decay=1e-4, attack_steps=2)
 PRESETS = {
     "quick": replace(_FAIR, code_noise=0.5),  # the best short PrincipaLS, for use
     "fair": _FAIR,  # for comparisons, since no baseline gets that noise
-    "paper": Preset(64, batch=128, learning_rate=5e-5, weight_decay=1e-4, attack_steps=5),
+    "paper": Preset(
+        64, batch=128, learning_rate=5e-5, weight_decay=1e-4, attack_steps=5, short=False
+    ),
 }
 
 
