@@ -1,7 +1,7 @@
 """Where the defects are: the mask of each anomalous picture."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -50,12 +50,17 @@ def has_masks(sources: Sequence[Source]) -> bool:
     return any(isinstance(source, ImageFiles) and source.masks for source in sources)
 
 
-def mask_of(picture: Path) -> Path | None:
-    """One picture's mask: NAME_mask.png in its own folder, or where `with_masks` would find it."""
-    if (own := picture.with_name(f"{picture.stem}{SUFFIX}.png")).is_file():
-        return own
-    root = _beside(picture.absolute().parent)
-    return root and _matching(picture, root, _by_name(root))
+def masks_of(pictures: Iterable[Path]) -> dict[Path, Path]:
+    """Each picture's mask: NAME_mask.png in its folder, or where `with_masks` would find it."""
+    beside, index, found = cache(_beside), cache(_by_name), {}
+    for picture in pictures:
+        if (own := picture.with_name(f"{picture.stem}{SUFFIX}.png")).is_file():
+            found[picture] = own
+        elif (root := beside(picture.absolute().parent)) and (
+            mask := _matching(picture, root, index(root))
+        ):
+            found[picture] = mask
+    return found
 
 
 def mask_file(item: Item) -> Path | None:

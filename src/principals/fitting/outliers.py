@@ -39,8 +39,9 @@ def places(bad: Sample, fit_locator: Callable[[], Model]) -> Tensor:
     """(N, 1, H, W): each defect's own mask or, with none, the hottest place in a locator's heat."""
     masks, unknown = torch.zeros(len(bad.items), 1, *bad.images.shape[2:]), []
     size = masks.shape[2], masks.shape[3]
+    files = truth.masks_of(Path(i.path) for i in bad.items if isinstance(i.source, ImageFiles))
     for row, item in enumerate(bad.items):
-        if isinstance(item.source, ImageFiles) and (file := truth.mask_of(Path(item.path))):
+        if file := files.get(Path(item.path)):
             masks[row, 0] = truth.coverage(file, item, size)
         else:
             unknown.append(row)
