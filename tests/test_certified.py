@@ -1,4 +1,3 @@
-import copy
 from functools import partial
 
 import numpy as np
@@ -11,8 +10,12 @@ import principals
 from principals import PrincipalsError
 from principals.methods import Request, TrainingData
 from principals.methods.certified import Certified
+from principals.methods.certified.recipes.base import ALIGNED, NO_LAYOUT, layout
 from principals.methods.certified.recipes.detail import learn_envelopes
+from principals.methods.certified.recipes.local import Local
+from principals.methods.certified.recipes.whole import Whole
 from principals.methods.synthesis.defects import by_tile
+from principals.nn.interval import Interval
 
 certified = partial(principals.fit, method="certified")
 
@@ -63,13 +66,39 @@ def test_the_network_sees_half_of_a_large_size_and_no_more_than_a_small_one(aske
     assert all(np.less_equal(spec.coarse, size))
 
 
-@pytest.mark.parametrize(("spread", "weight"), [(0.1, 1), (0.3, 0.25)])
-def test_envelopes_give_way_to_a_network_that_grades_good_pictures(local_model, spread, weight):
-    scorer, good = copy.deepcopy(local_model.scorer), floats(parts(5))
-    before = scorer.envelopes(scorer.grey(good))
-    scorer.coarse.forward = lambda x: torch.linspace(0, 2 * spread, len(x))
-    scorer.balance(good)
-    assert torch.allclose(scorer.envelopes(scorer.grey(good)), weight * before, atol=1e-5)
+def test_layout_tells_aligned_parts_from_textures():
+    noise = torch.rand(40, 1, 16, 16, generator=torch.Generator().manual_seed(0))
+    part = torch.linspace(0, 1, 16).expand_as(noise)
+
+    def share(x):
+        return layout(TrainingData(x, 0.0))
+
+    assert abs(share(noise)) < 0.02 < NO_LAYOUT
+    assert share(part.lerp(noise, 0.1)) > ALIGNED
+    assert share(part.lerp(noise, 0.5)) == pytest.approx(0.53, abs=0.03)
+
+
+def test_whole_pictures_with_no_layout_get_a_shorter_fit():
+    photographs, digits = torch.rand(40, 3, 16, 16), floats(rings(40))
+    steps = [Whole.steps_for(TrainingData(x, 8 / 255)) for x in (photographs, digits)]
+    assert steps == [900, 2500]
+    model = certified(photographs, steps=40)
+    assert model.predict(torch.zeros(1, 3, 16, 16)).all()
+
+
+def test_raising_a_lattice_of_logits_does_not_lower_the_loss():
+    """A network that learns such a lattice gives good pictures and faint defects one score."""
+    recipe, spoiled = Local(None, None, 1), torch.zeros(1, 1, 12, 12, dtype=torch.bool)
+    spoiled[:, :, :6] = True
+
+    def least_loss(pattern):
+        levels = torch.linspace(-6, 2, 33)
+        maps = (level + pattern for level in levels)
+        return min(recipe._loss(Interval(x, x), spoiled, ~spoiled) for x in maps)
+
+    flat, lattice = torch.zeros(2, 1, 1, 12, 12)
+    lattice[:, :, 1::3, 1::3] = 1
+    assert least_loss(lattice) > least_loss(flat)
 
 
 def boards(count, seed):
@@ -90,7 +119,7 @@ def test_envelopes_prove_a_nick_of_a_few_pixels():
         top = int(image[:, 0, 0].argmin())
         image[top : top + 3, 70:73] = 255
     usual, flawed = (envelopes(floats(x)).amax((1, 2, 3)) for x in (good, nicked))
-    assert usual.median().abs() < 0.5
+    assert usual.median().abs() < 0.2
     assert flawed.min() - envelopes.reach(2 / 255) > highest
 
 
@@ -137,7 +166,7 @@ def test_ignored_pixels_do_not_count(method):
 @pytest.mark.parametrize("kind", ["whole", "local"])
 def test_outliers_are_learned_from_and_recorded(kind):
     odd = rings(28, seed=1)
-    odd[:, :4, :4] = 120
+    odd[:, :4, :4] += 24  # faint, since a strong mark is flagged without being taught
 
     def margin(**extra):
         model = principals.fit(rings(40), kind=kind, steps=60, **extra)

@@ -178,7 +178,7 @@ class Method(ABC):
             if not data.tolerance or not len(fresh):
                 return None
             copies = fresh[torch.arange(VARIED_PICTURES) % len(fresh)]
-            moved = each(lambda x: scorer(varied(x, data.tolerance, extreme=True)), copies)
+            moved = each(lambda x: scorer(varied(x, data.tolerance, extreme=1)), copies)
             return variation_floor(moved, data.tolerance)
 
         for attempt in range(2):

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from principals.support.arithmetic import UNIT_ROUNDOFF, Arithmetic, sound_arithmetic
 
 _UNDERFLOW = 1e-30  # covers sums of values too small for float32 to hold to full precision
+_POSITION_PACE = 0.3  # of the learning rate, since each place sees few patches in a step
 
 
 class Interval(NamedTuple):
@@ -180,9 +181,8 @@ class _Coarse(nn.Module):
             self.register_buffer(name, F.interpolate(torch.eye(8)[None], side, mode="linear")[0])
 
     def forward(self) -> Tensor:
-        return (self.rows.T @ (self.columns.T @ self.values).flatten(1)).unflatten(
-            1, (-1, self.values.shape[2])
-        )[None]
+        wide = self.columns.T @ (_POSITION_PACE * self.values)
+        return (self.rows.T @ wide.flatten(1)).unflatten(1, wide.shape[1:])[None]
 
 
 class _Norm(nn.Module):

@@ -1,6 +1,5 @@
 """A closer look, for defects that are too small for the network to see."""
 
-import torch
 from torch import Tensor
 
 from principals.methods.certified.scorer import PARDON_MARGIN, CertifiedScorer, lowering
@@ -12,7 +11,6 @@ from principals.support.runtime import full_precision
 
 FILTERS, ENVELOPES = 64, 128
 FLOOR = -0.75  # a usual good picture scores zero; no picture may cancel more of a flag than this
-FLAT = 0.15  # logits: with a smaller interquartile range, the network scores good pictures alike
 
 
 class DetailedScorer(BoundedScorer):
@@ -44,15 +42,6 @@ class DetailedScorer(BoundedScorer):
         reach = self._reach(eps)
         # The floor and the sum are increasing, rounded or not, so need no margin.
         return low + (worst - reach).clamp(min=FLOOR), high + (worst + reach).clamp(min=FLOOR)
-
-    @torch.no_grad()
-    def balance(self, good: Tensor) -> None:
-        """Turn the envelopes down if the network grades good pictures, or they would drown it."""
-        scores = torch.cat([self.coarse(self.frontend(x)) for x in good.split(8)])
-        spread = float(scores.quantile(0.75) - scores.quantile(0.25))
-        weight = (FLAT / max(spread, FLAT)) ** 2
-        self.envelopes.gain *= weight
-        self.envelopes.position_bias *= weight
 
     def heat_range(self, threshold: float) -> tuple[float, float]:
         return self.coarse.heat_range(threshold)

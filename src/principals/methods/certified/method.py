@@ -31,7 +31,7 @@ from principals.support.runtime import mixed_precision
 RECIPES: dict[str, type[Recipe]] = {"whole": Whole, "local": Local, "video": Video}
 WEIGHT_DECAY = 0.1
 DETAIL_STEPS = 700  # at most; envelopes gain nothing from more
-_GUARD_PICTURES, _BALANCE_PICTURES = 2000, 64
+_GUARD_PICTURES = 2000
 _VARIED_COPIES = 200  # at least, so that the guard sees the whole tolerance
 
 
@@ -85,14 +85,13 @@ class Certified(Method):
         return self._detailed(self._network(), Envelopes(self.size, FILTERS, ENVELOPES))
 
     def learn(self, data: TrainingData) -> CertifiedScorer | DetailedScorer:
-        steps = self.steps or RECIPES[self.kind].steps_for(data.eps)
+        steps = self.steps or RECIPES[self.kind].steps_for(data)
         if self.coarse is None:
             return self._trained_network(data, steps)
         envelopes, highest = learn_envelopes(data, min(steps, DETAIL_STEPS))
         network = self._trained_network(data.resized(self.coarse), steps, highest - FLOOR)
         scorer = self._detailed(network, envelopes)
         scorer.frontend.ignore(data.keep)
-        scorer.balance(data.images[evenly(len(data.images), _BALANCE_PICTURES)])
         return scorer
 
     def _network(self) -> CertifiedScorer:
@@ -151,7 +150,7 @@ def _set_guard(recipe: Recipe, headroom: float) -> None:
     scorer.guard.choose_prototypes(recipe.inputs(chosen)[:, -scorer.frontend.channels :])
     seen, scores = [], []
     for part in rows.repeat(_VARIED_COPIES // len(rows) + 1).split(16):
-        box = scorer.box(varied(recipe.inputs(part), data.tolerance, extreme=True), data.eps)
+        box = scorer.box(varied(recipe.inputs(part), data.tolerance, extreme=1), data.eps)
         seen.append(scorer.guard.statistic_bounds(box))
         scores.append(scorer.net_bounds(box))
     independent = len(rows) if data.starts is None else len(data.starts.unique())

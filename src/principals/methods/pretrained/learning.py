@@ -74,7 +74,7 @@ class Learning:
         symmetries = self._symmetries(originals)
 
         def vary(x: Tensor) -> Tensor:
-            return varied(views.shuffled(x, symmetries), data.tolerance, extreme=True)
+            return varied(views.shuffled(x, symmetries), data.tolerance, extreme=1)
 
         copies = self._describe(self._draw(max(LEAST_VIEWS, VIEWS - count)), vary, "varying")
         defects, defect_rows = self._defects(symmetries)

@@ -11,6 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+def rows_of(x: Tensor, count: int) -> Tensor:
+    """Random row numbers, with repeats."""
+    return torch.randint(len(x), (count,), device=x.device)
+
+
+def some_of(x: Tensor, count: int) -> Tensor:
+    """Random rows, with repeats."""
+    return x[rows_of(x, count)]
+
+
 def uniform(x: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     """One number for each image, as (N, 1, 1, 1)."""
     return torch.rand(len(x), 1, 1, 1, device=x.device) * (high - low) + low

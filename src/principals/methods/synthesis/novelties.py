@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from principals.methods.synthesis.drawing import (
@@ -99,7 +100,26 @@ def clouds(x: Tensor) -> Tensor:
     return 0.47 + uniform(x, 0.1, 1.3) * noise
 
 
+def _scrambled(x: Tensor) -> Tensor:
+    return warp(x, _quarters(x, 0) + around(x, 0.3), 0.15, 0.15, mirror=True, padding="reflection")
+
+
+def expose(x: Tensor) -> Tensor:
+    """With the brightness and contrast of any photograph, other colours, and at times inverted."""
+    x = _scrambled(x)
+    grey = x.mean(1, keepdim=True)
+    deviation, mean = torch.std_mean(grey, (2, 3), keepdim=True)
+    gain = log_uniform(x, 0.13, 0.33) / (deviation + 0.02) * (uniform(x) - 0.25).sign()
+    return (grey - mean) * gain + 0.47 + 0.11 * normal(x) + recolour(x) - grey
+
+
+def harden(x: Tensor) -> Tensor:
+    mean = x.mean((2, 3), keepdim=True)
+    return (_scrambled(x) - mean) * uniform(x, 1.3, 2) + mean
+
+
 NOVELTIES: tuple[Callable[[Tensor], Tensor], ...] = (
     *(turn, bend, splice, scribble, recolour) * 2,
     *(quarter_turn, blend, shift, shrink, erase, relight, invert, defocus, clouds),
 )
+EXPOSURES = (expose, expose, harden)  # more of them, for photographs

@@ -9,14 +9,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from principals.data.splits import evenly
 from principals.methods.certified.scorer import CertifiedScorer
+from principals.methods.synthesis.drawing import rows_of, some_of
 from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.interval import Interval
 
 BANK_BYTES = 1 << 27
+ALIGNED, NO_LAYOUT = 0.9, 0.15  # `layout` of aligned parts; of textures and photographs
 
 Loss = Callable[[Tensor], Tensor]  # from the current training radius
+
+
+def layout(data: TrainingData) -> float:
+    """The share of the pictures' variance that their mean explains."""
+    x = data.images[evenly(len(data.images), 256)].float()
+    x = x if data.keep is None else x * data.keep
+    return float(1 - x.var(0).mean() / (x.var((0, 2, 3)).mean() + 1e-9))
 
 
 @dataclass
@@ -44,7 +54,7 @@ class Recipe(ABC):
         """A scorer made of this recipe's parts, with `width` channels after the first layer."""
 
     @classmethod
-    def steps_for(cls, eps: float) -> int:
+    def steps_for(cls, data: TrainingData) -> int:
         """How long to train, unless the user says."""
         return cls.default_steps
 
@@ -71,11 +81,6 @@ class Recipe(ABC):
         """The scorer's input for some training pictures."""
         return self.scorer.frontend.blank(self.data.images[rows].float())
 
-    def draw(self, count: int, among: Tensor | None = None) -> Tensor:
-        """Random row numbers, by default of the training pictures."""
-        among = self.data.images if among is None else among
-        return torch.randint(len(among), (count,), device=among.device)
-
     def bank(self, make: Callable[[int], Tensor], chunks: int) -> Tensor:
         """The pictures of `make(0)`, `make(1)` and so on as bytes, as many as fit in the bank."""
         first = make(0)
@@ -99,6 +104,9 @@ class PatchRecipe(Recipe):
     def synthesize(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
         """Spoiled pictures, each pixel's evidence of that in [0, 1], and where anything changed."""
 
+    def radius(self) -> float:
+        return self.data.eps + min(0.3 * self.data.eps, 0.5 / 255)
+
     def patch_loss(self, batch_pixels: int) -> Loss:
         """The loss, on batches of about `batch_pixels` positions."""
         frontend = self.scorer.frontend
@@ -119,10 +127,10 @@ class PatchRecipe(Recipe):
             known_bad = known_bad.repeat(1, len(self.lags), 1, 1)
 
         def loss(radius: Tensor) -> Tensor:
-            rows = self.draw(batch, bank)
+            rows = rows_of(bank, batch)
             x = bank[rows, :-2] / 255
             if known_bad is not None:
-                x = torch.cat([x, known_bad[self.draw(1, known_bad)].float()])
+                x = torch.cat([x, some_of(known_bad, 1).float()])
             logits = self.scorer.logit_bounds(self.scorer.box(x, radius))
             total = self._loss(logits.part(slice(batch)), spoiled[rows], normal[rows])
             if known_bad is None:
@@ -140,9 +148,8 @@ class PatchRecipe(Recipe):
     def _loss(self, logits: Interval, spoiled: Tensor, normal: Tensor) -> Tensor:
         alarms = F.softplus(logits.high) * normal
         hardest = alarms.flatten(1).topk(min(4, alarms[0].numel())).values
-        # It is mostly enough that a defect shows in some patch nearby.
-        nearby = F.max_pool2d(logits.low, 3, 1, 1)
-        misses = (0.7 * F.softplus(-nearby) + 0.3 * F.softplus(-logits.low)) * spoiled
+        # Each patch counts. If a neighbour would do, the network raises a fixed lattice of logits.
+        misses = F.softplus(-logits.low) * spoiled
         return (
             self.normal_weight * alarms.sum() / normal.sum().clamp(min=1)
             + self.hard_weight * hardest.mean()

@@ -7,16 +7,15 @@ from torch import Tensor, nn
 from principals.data.splits import evenly
 from principals.methods.certified.detail import ENVELOPES, FILTERS
 from principals.methods.synthesis.drawing import (
-    around,
     log_uniform,
     normal,
     placed,
     sharpen,
+    some_of,
     uniform,
-    warp,
 )
 from principals.methods.synthesis.specks import add_specks
-from principals.methods.synthesis.variation import varied
+from principals.methods.synthesis.variation import jostled, varied
 from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.envelopes import PATCH, STRIDE, Envelopes, excess, padded
@@ -36,7 +35,7 @@ MARGIN = 5 / 255  # beyond eps, by which training wants each patch on its own si
 CONTRAST = 0.17  # beyond eps, of a speck. Fainter defects are for the network
 # Logits for each unit of excess, and the most that eps may be worth. With more, the spread of good
 # pictures raises the threshold, and costs the network's own flags.
-GAIN, MAX_REACH = 0.25, 0.15
+GAIN, MAX_REACH = 0.1, 0.06
 LEARNING_RATE = 0.12
 _FILTER_PACE = 0.3  # filters learn at this share of the rate
 
@@ -140,7 +139,7 @@ class _Patches:
 
     def batch(self) -> Tensor:
         shares = (self.hard, HARD), (self.good, BATCH - HARD), (self.bad, BATCH)
-        return torch.cat([_some(patches, count) for patches, count in shares])
+        return torch.cat([some_of(patches, count) for patches, count in shares])
 
     @torch.no_grad()
     def renew(self, student: _Student) -> None:
@@ -155,9 +154,8 @@ class _Patches:
     def _draw(self) -> Tensor:
         images = self.data.images
         count = LOOKED_AT * self.steps * STRIDE**2 // images[0, 0].numel()
-        x = self.grey.convert(_some(images, min(max(count, 8), 256)).float())
-        moved = sharpen(warp(x, around(x, 0.1), 0.05, 0.1, padding="reflection"), 0.5)
-        x = self.seen(torch.where(uniform(x) < 0.5, x, moved))
+        x = self.grey.convert(some_of(images, min(max(count, 8), 256)).float())
+        x = self.seen(torch.where(uniform(x) < 0.5, x, sharpen(jostled(x), 0.5)))
         for axis in (2, 3):  # seen this closely, a part and its mirror image are alike
             x = torch.where(uniform(x) < 0.5, x, x.flip(axis))
         down, across = (x.diff(dim=axis, prepend=x.narrow(axis, 0, 1)).abs() for axis in (2, 3))
@@ -169,10 +167,6 @@ class _Patches:
             [add_specks(p, STRIDE / 2, contrast) for p in self.good.split(2 * BATCH)]
         )
         return x
-
-
-def _some(rows: Tensor, count: int) -> Tensor:
-    return rows[torch.randint(len(rows), (count,), device=rows.device)]
 
 
 def _cut(pictures: Tensor, numbers: Tensor) -> Tensor:

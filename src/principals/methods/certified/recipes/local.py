@@ -4,29 +4,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from principals.data.splits import evenly
 from principals.methods.certified.features import StillFeatures
 from principals.methods.certified.guard import Guard
 from principals.methods.certified.heat import DimmedHeat, energy
 from principals.methods.certified.pooling import Pooling
-from principals.methods.certified.recipes.base import Loss, PatchRecipe
+from principals.methods.certified.recipes.base import ALIGNED, NO_LAYOUT, Loss, PatchRecipe, layout
 from principals.methods.certified.scorer import CertifiedScorer
 from principals.methods.synthesis.defects import TILE, add_defects, by_tile
 from principals.methods.synthesis.drawing import (
     around,
     blur,
+    rows_of,
     sharpen,
+    some_of,
     uniform,
     warp,
 )
 from principals.methods.synthesis.transplants import nudged, transplanted
-from principals.methods.synthesis.variation import varied
+from principals.methods.synthesis.variation import jostled, varied
+from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.interval import BoundedConv, BoundedNet
 
 BATCH_PIXELS = 8 * TILE**2
-ALIGNED = 0.9  # the share of variance that the mean image explains in aligned data
-TEXTURE = 0.15  # and in a texture, which has no layout
 TRANSPLANTED = 0.4  # the share of real defects that move to a good picture, unless aligned
 VISIBLE = 0.025  # the least change, beyond eps, that counts as a defect
 
@@ -35,7 +35,7 @@ class Local(PatchRecipe):
     """A wide bank of filters, pooled, and two convolutions; each logit sees 42 pixels across."""
 
     side, detail, max_side = 128, 256, 1024
-    default_steps, learning_rate = 2000, 8e-3
+    default_steps, learning_rate = 2000, 1e-2
     orthogonal = hurried = True
     stride, coverage = 8, 1 / 16
     normal_weight, hard_weight = 2.0, 0.3
@@ -62,15 +62,13 @@ class Local(PatchRecipe):
         )
 
     @classmethod
-    def steps_for(cls, eps: float) -> int:
+    def steps_for(cls, data: TrainingData) -> int:
         """Large budgets switch off units as training goes on, so they stop sooner."""
-        return cls.default_steps if eps <= 4 / 255 else cls.default_steps * 3 // 4
+        return cls.default_steps if data.eps <= 4 / 255 else cls.default_steps * 3 // 4
 
     def prepare(self) -> Loss:
-        x, self.defects = self._sample(), self.data.split_outliers()[0]
-        variance, mean = torch.var_mean(x, 0, correction=0, keepdim=True)
-        explained = 1 - variance.mean() / (x.var((0, 2, 3)).mean() + 1e-9) * len(x) / (len(x) - 1)
-        self.aligned, self.texture = bool(explained > ALIGNED), bool(explained < TEXTURE)
+        self.defects, explained = self.data.split_outliers()[0], layout(self.data)
+        self.aligned, self.texture = explained > ALIGNED, explained < NO_LAYOUT
         if self.aligned:
             variance, mean = torch.var_mean(self._varied(), 0, correction=0, keepdim=True)
             # Aligned parts: look at what departs from the mean, most closely where little does.
@@ -78,16 +76,17 @@ class Local(PatchRecipe):
             gain = 1 / (spread + 0.3 * spread.mean() + 1e-3)
             self.scorer.features = StillFeatures(mean, gain / gain.mean())
         else:
-            colour = mean.mean((2, 3), keepdim=True).repeat(1, 1, *mean.shape[2:])
+            x = self.inputs(rows_of(self.data.images, 256))
+            colour = x.mean((0, 2, 3), keepdim=True).repeat(1, 1, *x.shape[2:])
             self.scorer.features = StillFeatures(self.scorer.frontend.blank(colour))
         return self.patch_loss(BATCH_PIXELS)
 
-    def radius(self) -> float:
-        return self.data.eps + min(0.3 * self.data.eps, 0.5 / 255)
-
     def ramp(self) -> float:
-        """Without a mean image to subtract, features form slowly, and early bounds kill them."""
-        return 0.4 if self.aligned else 0.7
+        """Without a mean image to subtract, features form slowly, and early bounds kill them.
+
+        With one, late bounds would let it learn the stray defects of a good folder by heart.
+        """
+        return 0.4 if self.aligned else 0.9
 
     def finish(self) -> None:
         """On aligned parts, level the logits, or the restless places would hide the quiet ones."""
@@ -99,18 +98,14 @@ class Local(PatchRecipe):
         scorer.net.layers()[-1].position_bias = (level.max() - level)[..., None]  # (1, h, w, 1)
         scorer.heat = DimmedHeat(energy(scorer.features(sample, sample), DimmedHeat.CELL).mean())
 
-    def _sample(self) -> Tensor:
-        rows = self.typical_rows()
-        return self.inputs(rows[evenly(len(rows), 256)])
-
     def _varied(self) -> Tensor:
         """Enough moved and relit copies to show how each place varies."""
-        return self.scorer.frontend.blank(self._drifted(self.data.images[self.draw(256)].float()))
+        return self.scorer.frontend.blank(self._drifted(some_of(self.data.images, 256).float()))
 
     def synthesize(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
         good = self._good(count)
         if self.defects is not None and turn % 2:
-            return self._real(self.defects[self.draw(count, self.defects)].float(), good)
+            return self._real(some_of(self.defects, count).float(), good)
         spoiled = by_tile(good, lambda tiles: add_defects(tiles, turn))
         change = (spoiled - good).abs().amax(1, keepdim=True)
         # A change counts for up to four times its area if it is strong, so that cracks count too.
@@ -129,17 +124,16 @@ class Local(PatchRecipe):
 
     def _good(self, count: int) -> Tensor:
         """Training images, varied as far as their kind allows, so that none is memorised."""
-        x, other = (self.data.images[self.draw(count)].float() for _ in range(2))
+        x, other = (some_of(self.data.images, count).float() for _ in range(2))
         if self.aligned:
             moved = warp(x.lerp(other, around(x, 0.6)), around(x, 0.03), 0.01, 0.01)
         elif self.texture:
             moved = warp(x, around(x, 0.1), 0.1, 0.5, mirror=True, padding="reflection")
         else:
-            moved = warp(x, around(x, 0.1), 0.05, 0.1, padding="reflection")
+            moved = jostled(x)
         x = torch.where(uniform(x) < 0.4, x, sharpen(moved, 0.5))
         return self._drifted((x * (1 + around(x, 0.05))).clamp(0, 1))
 
     def _drifted(self, x: Tensor) -> Tensor:
-        """Half are at the ends of the tolerance, since those set the least threshold."""
-        usual, extreme = (varied(x, self.data.tolerance, extreme) for extreme in (False, True))
-        return torch.where(uniform(x) < 0.5, usual, extreme)
+        """Many are at the ends of the tolerance, since those set the least threshold."""
+        return varied(x, self.data.tolerance, extreme=0.5)

@@ -1,4 +1,4 @@
-"""Video: does anything move too fast, or stand where nothing did?"""
+"""Video: does anything move too fast, look too wide, or stand where nothing did?"""
 
 import torch
 import torch.nn.functional as F
@@ -14,16 +14,20 @@ from principals.methods.synthesis.drawing import (
     field,
     log_uniform,
     normal,
+    rows_of,
+    some_of,
     stroke,
     uniform,
+    warp,
 )
 from principals.nn import Frontend
 from principals.nn.interval import BoundedConv, BoundedNet
 
 LAGS = (6, 3, 0)  # training frames, about a tenth of a second each, back to each frame of a window
 SPEED_UP = (1.6, 2.8)
+WIDE_SHARE = 0.3  # of the windows have wide movers in place of fast ones
 BATCH_PIXELS = 8 * 120 * 180
-NOISE = 0.02  # of a camera and its codec, against the background
+NOISE = 0.03  # of a camera and its codec, against the background
 VISIBLE = 0.06  # the least change that counts as motion
 
 
@@ -31,7 +35,8 @@ class Video(PatchRecipe):
     """Two strided convolutions and two more; logits are smoothed over an object's extent."""
 
     side, max_side = 147, 512  # 120x180 for a 2:3 picture
-    default_steps, learning_rate = 1500, 6e-3
+    default_steps, learning_rate = 1500, 1e-2
+    orthogonal = hurried = True
     lags = LAGS
     smoothing = 3  # a moving object spans many patches
     stride, coverage = 4, 0.25
@@ -55,6 +60,9 @@ class Video(PatchRecipe):
             Heat(),
         )
 
+    def ramp(self) -> float:
+        return 0.55
+
     def _windows(self, rows: Tensor, history: Tensor, speed: Tensor | float = 1.0) -> Tensor:
         """Windows as if played at `speed`, in a clip that began `history` frames earlier."""
         return self.data.windows(rows, rows.new_tensor(LAGS).minimum(history) * speed)
@@ -69,30 +77,32 @@ class Video(PatchRecipe):
         return self.scorer.frontend.blank(self.data.windows(rows, rows.new_tensor(LAGS)))
 
     def prepare(self) -> Loss:
-        frames, eps = self.data.images[self.draw(255)].float(), self.data.eps
+        frames, eps = some_of(self.data.images, 255).float(), self.data.eps
         background = frames.cpu().median(0, keepdim=True).values.to(frames.device)
         background = self.scorer.frontend.blank(background)
         self.scorer.features = MotionFeatures(background, (eps + NOISE, 2 * eps))
         return self.patch_loss(BATCH_PIXELS)
 
     def synthesize(self, count: int, turn: int) -> tuple[Tensor, Tensor, Tensor]:
-        data, rows = self.data, self.draw(count)
+        data, rows = self.data, rows_of(self.data.images, count)
         assert data.starts is not None
         background = self.scorer.features.reference.repeat(1, len(LAGS), 1, 1)
         history = torch.randint_like(rows[:, None], 1, 12 * LAGS[0])  # some are a clip's start
         good = self._windows(rows, history)
         fast = self._windows(rows, history, uniform(good, *SPEED_UP).view(-1, 1))
         # Crowds and paler clothes are normal: add another moment's foreground, and vary contrast.
-        other = self._windows(self.draw(count), history)
+        other = self._windows(rows_of(data.images, count), history)
         passer_by = self._foreground(other - background) & (uniform(good) < 0.7)
         contrast = log_uniform(good, 0.6, 1.2)
         good, fast = (
             background.lerp(torch.where(passer_by, other, x), contrast).clamp(0, 1)
             for x in (good, fast)
         )
+        wide = background + _widened(good - background)
+        odd = torch.where(uniform(good) < WIDE_SHARE, wide.clamp(0, 1), fast)
         has_history = (rows - data.starts[rows] >= 2 * LAGS[0]).view(-1, 1, 1, 1)
         region = (8 * (field(good, 4) + uniform(good, -1, 1))).clamp(0, 1) * has_history
-        x = good.lerp(fast, region)
+        x = good.lerp(odd, region)
         moved = ((x - good).abs().amax(1, keepdim=True) > VISIBLE).float()
         visible = (F.avg_pool2d(moved, 5, 1, 2) > 0.4) & (region > 0.9)
         x, placed = self._leave_object(x)
@@ -117,3 +127,9 @@ class Video(PatchRecipe):
         )
         left = torch.where(inside, look.clamp(0, 1).repeat(1, len(LAGS), 1, 1), x)
         return left, (left - x)[:, -channels:].abs().amax(1, keepdim=True) > 2 * VISIBLE
+
+
+def _widened(foreground: Tensor) -> Tensor:
+    """Whatever moves is about twice as wide, and so also crosses the picture that much faster."""
+    scale = uniform(foreground, 0.4, 0.65), uniform(foreground, 0.8, 1.3)
+    return warp(foreground, torch.zeros_like(scale[0]), scale)

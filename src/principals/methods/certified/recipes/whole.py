@@ -14,15 +14,18 @@ from principals.methods.certified.features import StillFeatures
 from principals.methods.certified.guard import Guard
 from principals.methods.certified.heat import ResidualHeat
 from principals.methods.certified.pooling import Pooling
-from principals.methods.certified.recipes.base import Loss, Recipe
+from principals.methods.certified.recipes.base import NO_LAYOUT, Loss, Recipe, layout
 from principals.methods.certified.scorer import CertifiedScorer
 from principals.methods.synthesis.drawing import (
     around,
+    rows_of,
     sharpen,
+    some_of,
     uniform,
     warp,
 )
-from principals.methods.synthesis.novelties import NOVELTIES
+from principals.methods.synthesis.novelties import EXPOSURES, NOVELTIES
+from principals.methods.training_data import TrainingData
 from principals.nn import Frontend
 from principals.nn.interval import BoundedConv, BoundedNet
 
@@ -57,15 +60,20 @@ class Whole(Recipe):
             ResidualHeat(torch.zeros(channels * math.prod(size), COMPONENTS)),
         )
 
+    @classmethod
+    def steps_for(cls, data: TrainingData) -> int:
+        """With no layout to learn, a long fit ends up passing whatever has strong contrast."""
+        return round(cls.default_steps * (0.36 if layout(data) < NO_LAYOUT else 1))
+
     def radius(self) -> float:
         """Small budgets are doubled: on varied images, that tightens bounds at little cost."""
         return max(1.1 * self.data.eps, min(2 * self.data.eps, 16 / 255))
 
     def prepare(self) -> Loss:
         self._fit_subspace()
-        novelties = list(NOVELTIES)
+        novelties = [*NOVELTIES, *(EXPOSURES if layout(self.data) < NO_LAYOUT else ())]
         if (outliers := self.data.outliers) is not None:
-            novelties += [lambda x: outliers[self.draw(len(x), outliers)].float()] * len(novelties)
+            novelties += [lambda x: some_of(outliers, len(x)).float()] * len(novelties)
         kinds, device = len(novelties), self.data.images.device
         self.scorer.net[-1] = BoundedConv(HIDDEN, kinds, 1).to(device)
         chunks = max(2, self.steps // 2 // kinds)
@@ -79,8 +87,8 @@ class Whole(Recipe):
         good = self.bank(lambda _: sharpen(self._good(), 0.9), max(2, self.steps // 4))
 
         def loss(radius: Tensor) -> Tensor:
-            rows = self.draw(BATCH, bad)
-            x = torch.cat([good[self.draw(BATCH, good)], bad[rows]]) / 255
+            rows = rows_of(bad, BATCH)
+            x = torch.cat([some_of(good, BATCH), bad[rows]]) / 255
             low, high = self.scorer.logit_bounds(self.scorer.box(x, radius))
             own = rows[:, None] % kinds == torch.arange(kinds, device=device)
             misses = F.softplus(-low[BATCH:].flatten(1)) * own
@@ -92,7 +100,7 @@ class Whole(Recipe):
     def finish(self) -> None:
         """Average the outputs, trusting each the more the less an attacker can move it."""
         low, high = self.scorer.logit_bounds(
-            self.scorer.box(self.inputs(self.draw(512)), self.radius())
+            self.scorer.box(self.inputs(rows_of(self.data.images, 512)), self.radius())
         )
         widths = (high - low).mean((0, 2, 3))
         trust = 1 / (widths + 0.2 * widths.mean())
@@ -104,11 +112,11 @@ class Whole(Recipe):
 
     def _good(self) -> Tensor:
         """Training images, half of them nudged."""
-        x = self.data.images[self.draw(_CHUNK)].float()
+        x = some_of(self.data.images, _CHUNK).float()
         nudged = warp(x, around(x, 0.08), 0.04, 0.04, bend=0.02)
         return torch.where(uniform(x) < 0.5, x, nudged)
 
     def _fit_subspace(self) -> None:
-        x = self.inputs(self.draw(1024))
+        x = self.inputs(rows_of(self.data.images, 1024))
         self.scorer.features = StillFeatures(x.mean(0, keepdim=True))
         self.scorer.heat = ResidualHeat(torch.pca_lowrank(x.flatten(1), COMPONENTS)[2].contiguous())
