@@ -27,6 +27,7 @@ from principals.nn import Frontend
 from principals.nn.interval import BoundedConv, BoundedNet
 
 BATCH_PIXELS = 8 * TILE**2
+FEW = 16  # pictures
 TRANSPLANTED = 0.4  # the share of real defects that move to a good picture, unless aligned
 VISIBLE = 0.025  # the least change, beyond eps, that counts as a defect
 
@@ -84,9 +85,9 @@ class Local(PatchRecipe):
     def ramp(self) -> float:
         """Without a mean image to subtract, features form slowly, and early bounds kill them.
 
-        With one, late bounds would let it learn the stray defects of a good folder by heart.
+        With one, or with few pictures, late bounds would let it learn the pictures by heart.
         """
-        return 0.4 if self.aligned else 0.9
+        return 0.4 if self.aligned or len(self.data.images) < FEW else 0.9
 
     def finish(self) -> None:
         """On aligned parts, level the logits, or the restless places would hide the quiet ones."""
