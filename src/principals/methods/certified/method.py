@@ -121,14 +121,15 @@ class Certified(Method):
             with mixed_precision(data.images.device) if recipe.hurried else nullcontext():
                 return loss(radii[step])
 
+        learning_rate, by_muon = recipe.optimiser()
         run = training_steps(
             scorer,
             at_step,
             trapezoid(steps),
-            recipe.learning_rate,
+            learning_rate,
             WEIGHT_DECAY,
             decoupled=True,
-            orthogonal=[layer.weight for layer in hidden if recipe.orthogonal],
+            orthogonal=[layer.weight for layer in hidden if by_muon],
         )
         run_training(run, steps)
         with torch.no_grad():

@@ -17,6 +17,7 @@ from principals.nn import Frontend
 from principals.nn.interval import Interval
 
 BANK_BYTES = 1 << 27
+LARGE_EPS = 4 / 255  # larger budgets switch off units as training goes on
 ALIGNED, NO_LAYOUT = 0.9, 0.15  # `layout` of aligned parts; of textures and photographs
 
 Loss = Callable[[Tensor], Tensor]  # from the current training radius
@@ -45,7 +46,6 @@ class Recipe(ABC):
     stride: ClassVar[int] = 4  # working pixels for each logit, or for each cell of the last map
     lags: ClassVar[tuple[int, ...]] = (0,)  # training frames back to each frame of a window
     smoothing: ClassVar[int] = 0  # passes of a 3x3 mean over the logits
-    orthogonal: ClassVar[bool] = False  # whether hidden layers learn by Muon
     hurried: ClassVar[bool] = False  # whether it trains in bfloat16 where the processor has that
 
     @classmethod
@@ -64,6 +64,10 @@ class Recipe(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """Anything to do once the network is trained."""
+
+    def optimiser(self) -> tuple[float, bool]:
+        """The learning rate, and whether hidden layers learn by Muon."""
+        return self.learning_rate, False
 
     def radius(self) -> float:
         """The radius to train at."""

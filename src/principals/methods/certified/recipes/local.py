@@ -8,7 +8,14 @@ from principals.methods.certified.features import StillFeatures
 from principals.methods.certified.guard import Guard
 from principals.methods.certified.heat import DimmedHeat, energy
 from principals.methods.certified.pooling import Pooling
-from principals.methods.certified.recipes.base import ALIGNED, NO_LAYOUT, Loss, PatchRecipe, layout
+from principals.methods.certified.recipes.base import (
+    ALIGNED,
+    LARGE_EPS,
+    NO_LAYOUT,
+    Loss,
+    PatchRecipe,
+    layout,
+)
 from principals.methods.certified.scorer import CertifiedScorer
 from principals.methods.synthesis.defects import TILE, add_defects, by_tile
 from principals.methods.synthesis.drawing import (
@@ -37,7 +44,7 @@ class Local(PatchRecipe):
 
     side, detail, max_side = 128, 256, 1024
     default_steps, learning_rate = 2000, 1e-2
-    orthogonal = hurried = True
+    hurried = True
     stride, coverage = 8, 1 / 16
     normal_weight, hard_weight = 2.0, 0.3
     aligned = texture = False
@@ -64,8 +71,7 @@ class Local(PatchRecipe):
 
     @classmethod
     def steps_for(cls, data: TrainingData) -> int:
-        """Large budgets switch off units as training goes on, so they stop sooner."""
-        return cls.default_steps if data.eps <= 4 / 255 else cls.default_steps * 3 // 4
+        return cls.default_steps if data.eps <= LARGE_EPS else cls.default_steps * 3 // 4
 
     def prepare(self) -> Loss:
         self.defects, explained = self.data.split_outliers()[0], layout(self.data)
@@ -81,6 +87,9 @@ class Local(PatchRecipe):
             colour = x.mean((0, 2, 3), keepdim=True).repeat(1, 1, *x.shape[2:])
             self.scorer.features = StillFeatures(self.scorer.frontend.blank(colour))
         return self.patch_loss(BATCH_PIXELS)
+
+    def optimiser(self) -> tuple[float, bool]:
+        return self.learning_rate, True
 
     def ramp(self) -> float:
         """Without a mean image to subtract, features form slowly, and early bounds kill them.

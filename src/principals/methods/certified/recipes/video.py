@@ -8,7 +8,7 @@ from principals.methods.certified.features import MotionFeatures
 from principals.methods.certified.guard import Guard
 from principals.methods.certified.heat import Heat
 from principals.methods.certified.pooling import Pooling
-from principals.methods.certified.recipes.base import Loss, PatchRecipe
+from principals.methods.certified.recipes.base import LARGE_EPS, Loss, PatchRecipe
 from principals.methods.certified.scorer import CertifiedScorer
 from principals.methods.synthesis.drawing import (
     field,
@@ -36,7 +36,7 @@ class Video(PatchRecipe):
 
     side, max_side = 147, 512  # 120x180 for a 2:3 picture
     default_steps, learning_rate = 1500, 1e-2
-    orthogonal = hurried = True
+    hurried = True
     lags = LAGS
     smoothing = 3  # a moving object spans many patches
     stride, coverage = 4, 0.25
@@ -59,6 +59,10 @@ class Video(PatchRecipe):
             Guard(frontend, grain=True),
             Heat(),
         )
+
+    def optimiser(self) -> tuple[float, bool]:
+        """At a large budget, Muon leaves this narrow network next to no units."""
+        return (self.learning_rate, True) if self.data.eps <= LARGE_EPS else (6e-3, False)
 
     def ramp(self) -> float:
         return 0.55
