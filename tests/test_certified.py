@@ -169,14 +169,15 @@ def test_outliers_are_learned_from_and_recorded(kind):
     odd[:, :4, :4] += 24  # faint, since a strong mark is flagged without being taught
 
     def margin(**extra):
-        model = principals.fit(rings(40), kind=kind, steps=60, **extra)
+        model = principals.fit(rings(40), kind=kind, steps=120, **extra)
         network = model.scorer.coarse if kind == "local" else model.scorer
-        box = network.box(floats(odd[20:]), 0)
-        return model.origin.outliers, network.net_bounds(box).low.mean()
+        boxes = (network.box(floats(x), 0) for x in (odd[20:], rings(8, seed=2)))
+        marked, good = (network.net_bounds(box).low.mean() for box in boxes)
+        return model.origin.outliers, marked - good
 
     (none, without), (count, with_them) = margin(), margin(outliers=odd[:20])
     assert (none, count) == (0, 20)
-    assert with_them > without
+    assert with_them > without + 0.3
 
 
 def test_tiles_go_back_where_they_came_from():
