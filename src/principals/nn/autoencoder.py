@@ -14,8 +14,6 @@ from principals.nn import fourier
 from principals.nn.denoise import NonLocalMeans
 from principals.nn.latent import PrincipaLS
 
-_MAX_FOLDED_CODE = 16
-
 
 def fold(weight: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
     """The weight and bias of a convolution followed by `norm` in evaluation mode."""
@@ -48,12 +46,16 @@ class Layer(nn.Module):
         for name, side in zip(("rows", "columns"), doubles or (0, 0), strict=True):
             self.register_buffer(name, _tap_matrix(side) if side else None, persistent=False)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, span: Tensor | None = None) -> Tensor:
+        """With `span`, the channels of `x` are coefficients of its columns."""
+        weight: Tensor = self.conv.weight
+        if span is not None:
+            weight = (weight.permute(0, 2, 3, 1) @ span).permute(0, 3, 1, 2)
         if self.norm is None:
-            return self._convolve(x, self.conv.weight, self.conv.bias)
+            return self._convolve(x, weight, self.conv.bias)
         if not self.training:
-            return self._convolve(x, *fold(self.conv.weight, self.norm))
-        return self.norm(self._convolve(x, self.conv.weight, None))
+            return self._convolve(x, *fold(weight, self.norm))
+        return self.norm(self._convolve(x, weight, None))
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.rows is None or self.columns is None:
@@ -152,20 +154,14 @@ class AutoEncoder(nn.Module):
     def reconstruct(self, z: Tensor) -> Tensor:
         """`decode(latent(z))`."""
         latent = self.latent
-        if self.training or not isinstance(latent, PrincipaLS) or latent.spatial is None:
+        if self.training or not isinstance(latent, PrincipaLS):
             return self.decode(latent(z))
-        shape = (latent.vector.basis.shape[1], latent.spatial.basis.shape[1])
-        if (count := shape[0] * shape[1]) > _MAX_FOLDED_CODE:
-            return self.decode(latent(z))
-        # Everything from the code to the first decoder activation is affine: run it on the origin
-        # and the unit codes, and mix the results.
+        # Each position is the mean plus a few basis vectors, so convolve their coefficients.
         with torch.autocast(z.device.type, enabled=False):
-            code = latent.encode(z).flatten(1)
-            units = torch.eye(count + 1, count, dtype=code.dtype, device=z.device)
-            atoms = self.first_up(latent.decode(units.unflatten(1, shape), *z.shape[2:]))
-            rows = atoms.permute(0, 2, 3, 1).flatten(1)
-            mixed = torch.addmm(rows[-1], code, rows[:-1] - rows[-1])
-        return self._upsample(mixed.unflatten(1, (*z.shape[2:], -1)).permute(0, 3, 1, 2))
+            maps = latent.maps(latent.encode(z), z.shape[2], z.shape[3])
+            span = torch.cat([latent.vector.basis, latent.vector.mean[:, None]], 1)
+            x = self.first_up(torch.cat([maps, torch.ones_like(maps[:, :1])], 1), span)
+        return self._upsample(x.contiguous(memory_format=torch.channels_last))
 
     def _upsample(self, x: Tensor) -> Tensor:
         for layer in self.up:

@@ -132,10 +132,14 @@ class PrincipaLS(nn.Module):
         return code
 
     def decode(self, code: Tensor, height: int, width: int) -> Tensor:
-        """Equations 10 and 11."""
+        """Equation 11, on the result of `maps`."""
+        vectors = self.maps(code, height, width).permute(0, 2, 3, 1)
+        return self.vector.decode(vectors).permute(0, 3, 1, 2)
+
+    def maps(self, code: Tensor, height: int, width: int) -> Tensor:
+        """Equation 10: each position's coefficients of the channels' basis, as (B, k_v, H, W)."""
         maps = code if self.spatial is None else self.spatial.decode(code)
-        maps = self.between(maps.unflatten(2, (height, width)))
-        return self.vector.decode(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return self.between(maps.unflatten(2, (height, width)))
 
     def _learn(self, pca: RunningPCA, samples: Tensor, eta: float) -> None:
         if not self.training:
