@@ -109,6 +109,8 @@ def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(
         ("attacks/search.py", "# a comment", "0 to run, 0 to train"),
         ("attacks/search.py", "CHANGED = 1", "1 to run, 0 to train"),
         ("methods/certified/guard.py", "CHANGED = 1", "0 to run, 0 to train"),
+        ("methods/synthesis/novelties.py", "CHANGED = 1", "1 to run, 1 to train"),
+        ("attacks/objectives.py", "CHANGED = 1", "1 to run, 1 to train"),
         ("methods/autoencoder/pieces.py", "CHANGED = 1", "1 to run, 1 to train"),
     ],
 )

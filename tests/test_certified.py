@@ -10,7 +10,7 @@ import principals
 from principals import PrincipalsError
 from principals.methods import Request, TrainingData
 from principals.methods.certified import Certified
-from principals.methods.certified.recipes.base import ALIGNED, NO_LAYOUT, layout
+from principals.methods.certified.recipes.base import ALIGNED, NO_LAYOUT
 from principals.methods.certified.recipes.detail import learn_envelopes
 from principals.methods.certified.recipes.local import Local
 from principals.methods.certified.recipes.whole import Whole
@@ -71,7 +71,7 @@ def test_layout_tells_aligned_parts_from_textures():
     part = torch.linspace(0, 1, 16).expand_as(noise)
 
     def share(x):
-        return layout(TrainingData(x, 0.0))
+        return TrainingData(x, 0.0).layout
 
     assert abs(share(noise)) < 0.02 < NO_LAYOUT
     assert share(part.lerp(noise, 0.1)) > ALIGNED

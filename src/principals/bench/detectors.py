@@ -34,7 +34,10 @@ from principals.support.runtime import seeded
 
 SIZE = (32, 32)
 CODEBOOKS = {"mnist": 4, "fashion-mnist": 8, "cifar10": 256}  # appendix A4
-_TRAINED_BY = ("methods.base", "nn", "attacks.gradient", "attacks.threats")  # and the method
+_TRAINED_BY = (  # and by the method's own package
+    *("methods.base", "methods.synthesis", "methods.training_data", "nn"),
+    *("attacks.gradient", "attacks.objectives", "attacks.threats"),
+)
 
 
 @dataclass(frozen=True)

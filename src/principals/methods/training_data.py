@@ -1,11 +1,13 @@
 """What a method learns from."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from principals import screening
+from principals.data.splits import evenly
 from principals.data.windows import stack_windows
 from principals.nn.frontend import resize
 
@@ -26,6 +28,13 @@ class TrainingData:
     held_out: Tensor | None = None  # (N,): what a method leaves out if it needs unseen pictures
     likeness: screening.Likeness | None = None  # which pictures are alike
     known_suspects: Tensor | None = None  # (N,): given, it settles which pictures are suspects
+
+    @cached_property
+    def layout(self) -> float:
+        """The share of the pictures' variance that their mean explains."""
+        x = self.images[evenly(len(self.images), 256)].float()
+        x = x if self.keep is None else x * self.keep
+        return float(1 - x.var(0).mean() / (x.var((0, 2, 3)).mean() + 1e-9))
 
     def windows(self, rows: Tensor, lags: Tensor) -> Tensor:
         """The windows that end on some rows, with `lags` counted in training frames."""

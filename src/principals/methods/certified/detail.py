@@ -51,9 +51,10 @@ class DetailedScorer(BoundedScorer):
         x = self.frontend.within_range(x[self.bounds(x, eps)[1] > threshold - PARDON_MARGIN])
         if not len(x):
             return 0.0
-        lowered = lowering(self._patches(x).amax(0))[0]
+        patches = self._patches(x)
+        lowered = lowering(patches.amax(0))[0]
         self.envelopes.position_bias -= lowered
-        rest = float(_worst(self._patches(x)).max() + self._reach(eps))
+        rest = float(_worst(patches - lowered).max() + self._reach(eps))
         return max(
             float((lowered > 0).float().mean()), self.coarse.pardon(x, threshold - rest, eps)
         )

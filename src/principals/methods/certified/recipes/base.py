@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from principals.data.splits import evenly
 from principals.methods.certified.scorer import CertifiedScorer
 from principals.methods.synthesis.drawing import rows_of, some_of
 from principals.methods.training_data import TrainingData
@@ -18,16 +17,12 @@ from principals.nn.interval import Interval
 
 BANK_BYTES = 1 << 27
 LARGE_EPS = 4 / 255  # larger budgets switch off units as training goes on
-ALIGNED, NO_LAYOUT = 0.9, 0.15  # `layout` of aligned parts; of textures and photographs
+ALIGNED, NO_LAYOUT = (
+    0.9,
+    0.15,
+)  # `TrainingData.layout` of aligned parts; of textures and photographs
 
 Loss = Callable[[Tensor], Tensor]  # from the current training radius
-
-
-def layout(data: TrainingData) -> float:
-    """The share of the pictures' variance that their mean explains."""
-    x = data.images[evenly(len(data.images), 256)].float()
-    x = x if data.keep is None else x * data.keep
-    return float(1 - x.var(0).mean() / (x.var((0, 2, 3)).mean() + 1e-9))
 
 
 @dataclass

@@ -14,7 +14,6 @@ from principals.methods.certified.recipes.base import (
     NO_LAYOUT,
     Loss,
     PatchRecipe,
-    layout,
 )
 from principals.methods.certified.scorer import CertifiedScorer
 from principals.methods.synthesis.defects import TILE, add_defects, by_tile
@@ -47,7 +46,6 @@ class Local(PatchRecipe):
     hurried = True
     stride, coverage = 8, 1 / 16
     normal_weight, hard_weight = 2.0, 0.3
-    aligned = texture = False
     defects: Tensor | None = None  # real ones, each with its mask as one more channel
 
     @classmethod
@@ -73,9 +71,18 @@ class Local(PatchRecipe):
     def steps_for(cls, data: TrainingData) -> int:
         return cls.default_steps if data.eps <= LARGE_EPS else cls.default_steps * 3 // 4
 
+    @property
+    def aligned(self) -> bool:
+        """Whether the part lies in the same place in every picture."""
+        return self.data.layout > ALIGNED
+
+    @property
+    def texture(self) -> bool:
+        """Whether one place is like any other."""
+        return self.data.layout < NO_LAYOUT
+
     def prepare(self) -> Loss:
-        self.defects, explained = self.data.split_outliers()[0], layout(self.data)
-        self.aligned, self.texture = explained > ALIGNED, explained < NO_LAYOUT
+        self.defects = self.data.split_outliers()[0]
         if self.aligned:
             variance, mean = torch.var_mean(self._varied(), 0, correction=0, keepdim=True)
             # Aligned parts: look at what departs from the mean, most closely where little does.

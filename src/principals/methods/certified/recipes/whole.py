@@ -14,7 +14,7 @@ from principals.methods.certified.features import StillFeatures
 from principals.methods.certified.guard import Guard
 from principals.methods.certified.heat import ResidualHeat
 from principals.methods.certified.pooling import Pooling
-from principals.methods.certified.recipes.base import NO_LAYOUT, Loss, Recipe, layout
+from principals.methods.certified.recipes.base import NO_LAYOUT, Loss, Recipe
 from principals.methods.certified.scorer import CertifiedScorer
 from principals.methods.synthesis.drawing import (
     around,
@@ -63,7 +63,7 @@ class Whole(Recipe):
     @classmethod
     def steps_for(cls, data: TrainingData) -> int:
         """With no layout to learn, a long fit ends up passing whatever has strong contrast."""
-        return round(cls.default_steps * (0.36 if layout(data) < NO_LAYOUT else 1))
+        return round(cls.default_steps * (0.36 if data.layout < NO_LAYOUT else 1))
 
     def radius(self) -> float:
         """Small budgets are doubled: on varied images, that tightens bounds at little cost."""
@@ -71,7 +71,7 @@ class Whole(Recipe):
 
     def prepare(self) -> Loss:
         self._fit_subspace()
-        novelties = [*NOVELTIES, *(EXPOSURES if layout(self.data) < NO_LAYOUT else ())]
+        novelties = [*NOVELTIES, *(EXPOSURES if self.data.layout < NO_LAYOUT else ())]
         if (outliers := self.data.outliers) is not None:
             novelties += [lambda x: some_of(outliers, len(x)).float()] * len(novelties)
         kinds, device = len(novelties), self.data.images.device
