@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from principals.errors import PrincipalsError
 from principals.support.progress import track
+from principals.support.replay import replays
 from principals.support.runtime import device_of, reuse_freed_memory
 
 
@@ -61,11 +62,13 @@ def training_steps(
     weight_decay: float = 0.0,
     decoupled: bool = False,
     orthogonal: Sequence[Tensor] = (),
+    load: Callable[[int], None] | None = None,
 ) -> Iterator[int]:
     """Minimise `loss(step)`, yielding after each step. `module` ends in evaluation mode.
 
     `rates` scales the learning rate at each step. The `orthogonal` weights follow Muon, and the
-    rest Adam.
+    rest Adam. With `load`, which puts all that a step needs in place, `loss` must ignore its
+    argument and meet the terms of `replays`.
     """
     reuse_freed_memory()
     device = device_of(module)
@@ -78,16 +81,25 @@ def training_steps(
         weight_decay=weight_decay,
         decoupled_weight_decay=decoupled,
         fused=True,
+        capturable=device.type == "cuda",
     )
 
-    module.train()
-    for step in range(len(rates)):
-        current.copy_(learning_rate * rates[step])
+    def descend() -> None:
         module.zero_grad()
         with torch.enable_grad():
             loss(step).backward()
         optimiser.step()
         muon.step(current)
+
+    module.train()
+    replayed = replays(descend, device)
+    for step in range(len(rates)):
+        current.copy_(learning_rate * rates[step])
+        if load:
+            load(step)
+            next(replayed)
+        else:
+            descend()
         yield step + 1
     module.zero_grad()
     module.eval()

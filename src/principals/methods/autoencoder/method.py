@@ -101,13 +101,17 @@ class AutoEncoding(Settings):
         principal = [layer for layer in scorer.modules() if isinstance(layer, PrincipaLS)]
         for layer in principal:
             layer.warm_up, layer.noise = preset.short, preset.code_noise
+        clean = images[batches[0]].float()
         with torch.no_grad():  # the first attack needs components to work with
-            scorer.net.train()(images[batches[0]].float())
+            scorer.net.train()(clean)
 
-        def loss(step: int) -> Tensor:
-            clean = x = images[batches[step]].float()
+        def load(step: int) -> None:
+            clean.copy_(images[batches[step]])
             for layer in principal:
                 layer.pace.copy_(rates[step])
+
+        def loss(_: int) -> Tensor:
+            x = clean
             with mixed_precision(images.device):
                 if attack_steps:
                     with frozen(scorer):
@@ -116,6 +120,6 @@ class AutoEncoding(Settings):
                 return objective.loss(scorer.net, x) + defence.loss(scorer, clean, attack_steps)
 
         yield from training_steps(
-            everything, loss, rates, preset.learning_rate, preset.weight_decay
+            everything, loss, rates, preset.learning_rate, preset.weight_decay, load=load
         )
         defence.finish(scorer, images)
