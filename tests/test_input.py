@@ -12,6 +12,7 @@ from principals import PrincipalsError
 from principals.data.discovery import find
 from principals.data.input_spec import InputSpec
 from principals.data.reader import batches, readable
+from principals.data.sources import Failure, InMemory
 from principals.data.survey import learn_input, looks_like_frames, survey
 
 EPS = 2 / 255
@@ -149,3 +150,42 @@ def test_bursts_are_not_video(burst, tmp_path):
     shots += np.random.default_rng(0).integers(0, 2, shots.shape, np.uint8)
     assert not looks_like_frames(find(write_images(tmp_path / "bursts", shots)))
     assert looks_like_frames(find(write_images(tmp_path / "frames", footage(30, burst))))
+
+
+def spoiled(stack, value):
+    stack = stack.copy()
+    stack[7, 0, 0] = value
+    return stack
+
+
+@pytest.mark.parametrize(
+    "stack",
+    [
+        COLOUR,
+        GREY[::-1],
+        THERMAL,
+        COLOUR / 255,
+        torch.tensor(COLOUR / 255).permute(0, 3, 1, 2).bfloat16(),
+        np.concatenate([COLOUR, np.full_like(COLOUR[..., :1], 255)], 3),
+        spoiled(COLOUR / 255, np.nan),
+        spoiled(COLOUR / 255, 3),
+    ],
+    ids=["colour", "reversed", "deep", "floats", "tensor", "opaque", "nan", "bright"],
+)
+@pytest.mark.parametrize(
+    "spec", [InputSpec(16), InputSpec(levels=(0, 4))], ids=["fixed", "learned"]
+)
+def test_a_stack_reads_as_a_list_of_its_pictures_does(stack, spec):
+    def rows(images):
+        found = []
+        for batch in batches([InMemory(name="x", images=images)], spec, torch.clone, most=6):
+            if isinstance(batch, Failure):
+                found.append(batch)
+            else:
+                found += [
+                    (i[1:], x.tolist()) for i, x in zip(batch.items, batch.pixels, strict=True)
+                ]
+        return found
+
+    assert len(found := rows(stack)) == len(stack)
+    assert found == rows([*stack])

@@ -95,6 +95,25 @@ def from_array(values: Values | Tensor) -> Tensor:
     return _checked(samples_of(values))
 
 
+def plain_stack(images: Values | Tensor) -> Tensor | None:
+    """Stacked images as (B, C, H, W), if they are grey or RGB, and 8-bit or floats in [0, 1].
+
+    Otherwise None: only `from_array` can tell what each means, or what is wrong with it.
+    """
+    values = as_numpy(images)
+    if values.ndim == 3:
+        values = values[:, None]
+    elif channels_last(values.shape[1:]):
+        values = values.transpose(0, 3, 1, 2)
+    if values.shape[1] not in (1, 3):
+        return None
+    if values.dtype == np.uint8 or (
+        values.dtype.kind == "f" and in_unit_range(values.min(), values.max())
+    ):
+        return _as_tensor(values)
+    return None
+
+
 def opaque(dtype: np.dtype[np.generic]) -> int:
     """The alpha of a pixel that hides what is behind it."""
     return np.iinfo(dtype.name).max if dtype.kind in "ui" else 1
@@ -114,9 +133,14 @@ def _checked(values: Values, white: int | None = None) -> Tensor:
         if (values[-1] != (white or opaque(values.dtype))).any():
             raise PrincipalsError("it has transparent pixels; flatten it onto a background first")
         values = values[:-1]
-    values = values.astype(_working_type(values), copy=False)
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
+    pixels = _as_tensor(values)
+    if pixels.is_floating_point() and not np.isfinite(pixels.numpy()).all():
         raise PrincipalsError("pixels hold NaN or infinite values")
+    return pixels
+
+
+def _as_tensor(values: Values) -> Tensor:
+    values = values.astype(_working_type(values), copy=False)
     if not values.flags.writeable or min(values.strides) < 0:
         values = values.copy("K")
     return torch.from_numpy(values)

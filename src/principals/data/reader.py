@@ -16,8 +16,8 @@ from PIL import Image
 from torch import Tensor
 
 from principals.data.input_spec import InputSpec
-from principals.data.pixels import Levels, fingerprints, scaled
-from principals.data.sources import Failure, ImageFiles, Picture, Source, Stream
+from principals.data.pixels import Levels, fingerprints, plain_stack, scaled
+from principals.data.sources import Failure, ImageFiles, InMemory, Picture, Source, Stream
 from principals.data.splits import evenly, size, take
 from principals.data.windows import stack_windows
 from principals.errors import PrincipalsError
@@ -159,7 +159,7 @@ def batches(
             continue
         history = _History(input_spec, None if source.only is None else {*source.only})
         limit = 0 if isinstance(source, Stream) else scale  # a live feed must not wait for a batch
-        for group in _groups(loaded(source, needed), input_spec, limit, most):
+        for group in _read(source, needed, input_spec, limit, most):
             if isinstance(group, Failure):
                 yield group
                 continue
@@ -233,6 +233,33 @@ def _with_history(source: Source, input_spec: InputSpec) -> Sequence[int]:
     return sorted({at for index in source.only for at in range(max(0, index - back), index + 1)})
 
 
+def _room(values: int, scale: float, most: int) -> float:
+    """How many pictures, of so many values each, fill a batch."""
+    return scale * min(most, BATCH_VALUES / values)
+
+
+def _read(
+    source: Source, indices: Sequence[int], input_spec: InputSpec, scale: float, most: int
+) -> Iterator[_Group | Failure]:
+    """A stack in memory is read by the slice, since small pictures take longer to check singly."""
+
+    def singly(part: Sequence[int]) -> Iterator[_Group | Failure]:
+        return _groups(loaded(source, part), input_spec, scale, most)
+
+    if not isinstance(source, InMemory) or (stack := source.stack()) is None:
+        yield from singly(indices)
+        return
+    room = math.ceil(_room(math.prod(stack.shape[1:]), scale, most))
+    for part in (indices[start : start + room] for start in range(0, len(indices), room)):
+        (first,) = singly(part[:1])  # which checks the shape and the type for them all
+        if len(part) == 1:
+            yield first
+        elif isinstance(first, Failure) or (stored := plain_stack(stack[[*part]])) is None:
+            yield from singly(part)
+        else:
+            yield _Group([*source.pictures(part)], stored, first.levels)
+
+
 def _groups(
     results: Iterable[Loaded], input_spec: InputSpec, scale: float, most: int
 ) -> Iterator[_Group | Failure]:
@@ -260,7 +287,7 @@ def _groups(
         pictures.append(result[0])
         stored.append(result[1])
         del result  # so that a large picture is freed before the next is decoded
-        if len(stored) >= scale * min(most, BATCH_VALUES / stored[0].numel()):
+        if len(stored) >= _room(stored[0].numel(), scale, most):
             yield gathered()
     if stored:
         yield gathered()

@@ -136,10 +136,19 @@ class InMemory(Source):
     def total(self) -> int:
         return len(self.images)
 
+    def stack(self) -> NDArray[Any] | Tensor | None:
+        """The images, if they are the rows of one array."""
+        images = self.images
+        if isinstance(images, np.ndarray | Tensor) and images.ndim > 2 and all(images.shape):
+            return images
+        return None
+
     def pictures(self, indices: Iterable[int]) -> Iterator[Picture]:
         for index in indices:
-            load = partial(_convert, self.images[index])
-            yield self._stamped(index, f"{self.name}[{index}]", load)
+            yield self._stamped(index, f"{self.name}[{index}]", partial(self._load, index))
+
+    def _load(self, index: int) -> Stored:
+        return _convert(self.images[index])
 
 
 @dataclass(kw_only=True, eq=False)
