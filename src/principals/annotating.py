@@ -86,8 +86,8 @@ class _Encoder:
             "libx264", Fraction(fps).limit_denominator(1001), options
         )
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height = size
-        stream.pix_fmt, stream.codec_context.time_base = "yuv420p", _TICK
+        codec = stream.codec_context
+        (codec.width, codec.height), codec.pix_fmt, codec.time_base = size, "yuv420p", _TICK
         return stream
 
 
