@@ -83,7 +83,7 @@ def test_each_attack_beats_noise_of_the_same_budget(name, ae_model, monkeypatch)
 def test_an_attack_that_cheats_is_brought_back_within_budget(monkeypatch):
     monkeypatch.setitem(ATTACKS, "cheat", Attack(lambda job: job.box.origin + 5))
     images, _ = attack("cheat", lambda x: x.mean((1, 2, 3)), X, ANOMALOUS, AttackConfig(EPS))
-    assert (images - X).abs().max() == pytest.approx(EPS, abs=1e-6)
+    assert float((images - X).abs().max()) == pytest.approx(EPS, abs=1e-6)
     assert torch.equal(images[ANOMALOUS], X[ANOMALOUS])  # it made them easier, so they stay clean
 
 

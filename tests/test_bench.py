@@ -78,7 +78,8 @@ def test_each_local_worker_sees_a_gpu_of_its_own(listed, names, monkeypatch):
     dask = pytest.importorskip("distributed")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed or "")
-    with runner._executor(2, None):
+    config = pytest.importorskip("dask.config")  # Dask's monitor would look for the made-up cards
+    with config.set({"distributed.diagnostics.nvml": False}), runner._executor(2, None):
         seen = dask.get_client().run(os.getenv, "CUDA_VISIBLE_DEVICES")
     assert sorted(seen.values()) == names
 

@@ -10,7 +10,9 @@ from torch.testing import assert_close
 from principals import PrincipalsError
 from principals.methods import TrainingData
 from principals.nn import Frontend, NonLocalMeans, PrincipaLS, fourier
+from principals.nn.autoencoder import Layer
 from principals.nn.latent import RunningPCA
+from principals.support.runtime import mixed_precision
 
 
 def latents(count=64, seed=0):
@@ -100,6 +102,16 @@ def test_the_fast_autoencoder_is_the_literal_one(channels, monkeypatch):
     assert_close(ours, theirs, atol=1e-6, rtol=1e-5)
     gradients = (torch.autograd.grad(scores.sum(), x)[0] for scores in (ours, theirs))
     assert_close(*gradients, atol=1e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize("size", [(4, 6), (20, 16)])
+def test_a_doubling_layer_is_the_same_in_mixed_precision(size):
+    torch.manual_seed(0)
+    layer, x = Layer(16, 8, False, size).to(DEVICE), torch.randn(3, 16, *size, device=DEVICE)
+    with mixed_precision(x.device):
+        ours = layer(x)
+    plain = layer.conv(F.interpolate(x, scale_factor=2, mode="bilinear"))
+    assert_close(ours.float(), plain, atol=0.03, rtol=0)
 
 
 def test_a_new_denoising_block_is_the_identity():

@@ -81,7 +81,8 @@ class _PlainKernels:
         with self.lock:
             if not self.inside:
                 self.undo.enter_context(torch.backends.nnpack.flags(False))
-                for kernel in (torch.backends.mkldnn.conv, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
+                backends: Any = torch.backends
+                for kernel in (backends.mkldnn.conv, backends.mkldnn.matmul, backends.cudnn.conv):
                     self.undo.callback(_restore_precision, kernel, kernel.fp32_precision)
                     kernel.fp32_precision = "ieee"
             self.inside += 1
