@@ -115,7 +115,7 @@ def scoring(race):
     ours, *theirs = race.time(
         lambda: model.score(x),
         *(lambda size=size: [*map(literal, x.split(size))] for size in sizes),
-        runs=3,
+        runs=3 if race.gpu else 7,
     )
     for size, own in zip(sizes, theirs, strict=True):  # small batches stay in the cache
         race.add(f"`model.score` on {len(x):,} images", ours, f"literal, {size} at a time", own)

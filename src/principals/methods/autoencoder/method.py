@@ -53,6 +53,11 @@ class AutoEncoding(Settings):
     def footprint(self) -> int:
         return self.width * math.prod(self.size)
 
+    @property
+    def batch(self) -> int:
+        """Wide layers gain more from folding and packing their weights less often."""
+        return super().batch * math.ceil(self.width / 32) ** 2
+
     def summary(self) -> dict[str, str]:
         return {"preset": self.preset}
 
