@@ -1,6 +1,8 @@
-PYTHON ?= python3
+# The version in .python-version, if it is installed: onnxruntime has no build for a later one yet.
+VERSION := $(shell cat .python-version)
+PYTHON ?= $(shell python$(VERSION) -c '' 2>/dev/null && echo python$(VERSION) || echo python3)
 BIN := .venv/bin
-RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 14))'
 
 .PHONY: demo test lint venv
 
@@ -20,8 +22,8 @@ lint: .venv/.dev
 venv:
 	@if $(BIN)/python $(RECENT) 2>/dev/null && $(BIN)/pip --version >/dev/null 2>&1; then exit 0; fi; \
 	if ! $(PYTHON) $(RECENT) 2>/dev/null; then \
-	  echo "principals needs Python 3.11 or newer, and $(PYTHON) is $$($(PYTHON) --version 2>/dev/null || echo missing)." >&2; \
-	  echo "Name another one, for example: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; \
+	  echo "principals needs Python 3.14 or newer, and $(PYTHON) is $$($(PYTHON) --version 2>/dev/null || echo missing)." >&2; \
+	  echo "Name another one, for example: make $(MAKECMDGOALS) PYTHON=/usr/local/bin/python3.14" >&2; \
 	  exit 1; \
 	fi; \
 	echo "Building .venv with $$($(PYTHON) --version)."; \

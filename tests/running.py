@@ -100,7 +100,8 @@ class _Camera(socketserver.StreamRequestHandler):
         height, width = self.server.clips[0][0].shape[:2]
         with av.open(sink, "w", format=form, options=settings) as file:
             stream = file.add_stream(codec, rate=10, options=options)
-            stream.height, stream.width, stream.pix_fmt = height, width, layout
+            coder = stream.codec_context
+            coder.height, coder.width, coder.pix_fmt = height, width, layout
             for frame in self.frames():
                 file.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
             file.mux(stream.encode())

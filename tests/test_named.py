@@ -113,7 +113,7 @@ def test_an_archive_is_unpacked_only_into_its_folder(name, tmp_path, monkeypatch
         archive.add(tmp_path / "a.txt", name)
     monkeypatch.setattr(downloads, "_download", lambda *_: tmp_path / "set.tar")
     if name.startswith(".."):
-        with pytest.raises(PrincipalsError, match="leads outside"):
+        with pytest.raises(PrincipalsError, match="not safe to unpack"):
             downloads.fetch_archive(tmp_path / "set", "set.tar", "")
         assert not (tmp_path / "outside.txt").exists()
     else:

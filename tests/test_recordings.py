@@ -30,7 +30,8 @@ def record(path, frames=CLIP, codec="libx264", layout="yuv420p", rate=10, stamps
     form = {".264": "h264", ".h265": "hevc", ".dav": "mpegts"}.get(path.suffix)
     with av.open(str(path), "w", format=form) as file:
         stream = file.add_stream(codec, rate=rate, options=more.get("options", {}))
-        (stream.height, stream.width), stream.pix_fmt = frames.shape[1:3], layout
+        coder = stream.codec_context
+        (coder.height, coder.width), coder.pix_fmt = frames.shape[1:3], layout
         more.get("setup", id)(stream)
         packets = []
         for at, values in enumerate(frames):

@@ -23,12 +23,12 @@ esac
 
 @pytest.fixture
 def make(tmp_path):
-    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt", ".python-version"):
         shutil.copy(Path(__file__).parents[1] / name, tmp_path)
 
     def run(version):
         python, calls = tmp_path / "given", tmp_path / "calls"
-        python.write_text(STAND_IN.format(version=version, too_old=int(version == "3.10.12")))
+        python.write_text(STAND_IN.format(version=version, too_old=int(version == "3.13.5")))
         python.chmod(0o755)
         calls.write_text("")
         command, env = ["make", "demo", f"PYTHON={python}"], {"PATH": os.environ["PATH"]}
@@ -39,24 +39,24 @@ def make(tmp_path):
 
 
 def test_an_old_python_is_named_and_leaves_nothing_behind(make, tmp_path):
-    done, _ = make("3.10.12")
+    done, _ = make("3.13.5")
     assert done.returncode
-    assert "needs Python 3.11 or newer" in done.stderr
-    assert "Python 3.10.12" in done.stderr
+    assert "needs Python 3.14 or newer" in done.stderr
+    assert "Python 3.13.5" in done.stderr
     assert not (tmp_path / ".venv").exists()
 
 
 def test_it_announces_the_download_and_installs_once(make):
-    done, calls = make("3.11.2")
+    done, calls = make("3.14.0")
     assert "3 GB" in done.stdout
     assert calls.index("pip install") < calls.index("principals demo")
-    done, calls = make("3.11.2")
+    done, calls = make("3.14.0")
     assert (done.returncode, "pip install" in calls, "-m venv" in calls) == (0, False, False)
 
 
 @pytest.mark.parametrize("broken", ["python", "pip"])
 def test_a_broken_environment_is_built_again(broken, make, tmp_path):
-    make("3.11.2")
+    make("3.14.0")
     (tmp_path / ".venv/bin" / broken).write_text("#!/bin/sh\nexit 1\n")
-    _, calls = make("3.11.2")
+    _, calls = make("3.14.0")
     assert calls.index("-m venv --clear") < calls.index("pip install")

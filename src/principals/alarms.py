@@ -55,7 +55,7 @@ class Alarms:
         if not (0 <= self.min_seconds < math.inf and 0 <= self.max_gap < math.inf):
             raise PrincipalsError("an event's least duration and longest gap must be 0 s or more")
 
-    def __enter__(self) -> "Alarms":
+    def __enter__(self) -> Alarms:
         return self
 
     def __exit__(self, *_: object) -> None:

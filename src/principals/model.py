@@ -330,7 +330,7 @@ class Model:
         return Failure(item.path, item.mismatch) if item.mismatch and not flagged else None
 
     @torch.no_grad()
-    def _check_still_flagged(self, other: "Model", defects: Data, fps: float | None) -> None:
+    def _check_still_flagged(self, other: Model, defects: Data, fps: float | None) -> None:
         lost = list[Item]()
         for batch, before in self._scored(defects, fps):
             after = other.scorer_for(batch)(batch.pixels)

@@ -23,7 +23,7 @@ class SelfCheck:
     auroc: float  # of the kind of spoiled picture that was told best from good ones
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any] | None) -> "SelfCheck | None":
+    def from_json(cls, saved: dict[str, Any] | None) -> SelfCheck | None:
         """The inverse of `dataclasses.asdict`. Models from format 2 have no self-check."""
         return cls(**saved) if saved else None
 

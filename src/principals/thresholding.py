@@ -81,11 +81,11 @@ class Evidence:
     counted: Tensor  # marks of the other pictures that were looked at
 
     @classmethod
-    def none(cls, floors: Sequence[float | None], trained: Tensor) -> "Evidence":
+    def none(cls, floors: Sequence[float | None], trained: Tensor) -> Evidence:
         """Before any score."""
         return cls((torch.zeros(0),) * len(floors), tuple(floors), 0, trained, trained[:0])
 
-    def plus(self, values: Tensor, suspects: Tensor, marks: Tensor) -> "Evidence":
+    def plus(self, values: Tensor, suspects: Tensor, marks: Tensor) -> Evidence:
         """With more (N, parts) values, which are NaN where a part had seen the picture."""
         columns = zip(self.scores, values[~suspects].cpu().T, strict=True)
         return replace(

@@ -48,7 +48,7 @@ class Verdict:
     waived: bool = False  # the score is above the threshold, but all its regions were dropped
 
     @classmethod
-    def of(cls, item: Item, **values: Any) -> "Verdict":
+    def of(cls, item: Item, **values: Any) -> Verdict:
         """On a picture that the reader gave."""
         if item.frame is not None:
             values |= {"frame": item.frame, "time": item.time, "fps": item.fps}

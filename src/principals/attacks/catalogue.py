@@ -35,7 +35,7 @@ class AttackConfig:
     on_grid: bool = False  # allow only images that an 8-bit file can hold
 
     @classmethod
-    def paper(cls, eps: float) -> "AttackConfig":
+    def paper(cls, eps: float) -> AttackConfig:
         """Five steps from the clean image, and the last iterate."""
         return cls(eps, steps=5, random_start=False, keep_worst=False)
 

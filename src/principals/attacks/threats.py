@@ -40,12 +40,12 @@ class Box(Threat):
     radius: float
 
     @classmethod
-    def around(cls, x: Tensor, eps: float) -> "Box":
+    def around(cls, x: Tensor, eps: float) -> Box:
         """The L-infinity ball, within [0, 1]."""
         return cls(x, (x - eps).clamp(0, 1), (x + eps).clamp(0, 1), eps)
 
     @classmethod
-    def frame(cls, x: Tensor, eps: float, width: int = 1) -> "Box":
+    def frame(cls, x: Tensor, eps: float, width: int = 1) -> Box:
         """Adversarial Framing (equation 20): only the border moves."""
         box, inside = cls.around(x, eps), (..., slice(width, -width), slice(width, -width))
         box.low[inside] = box.high[inside] = x[inside]
@@ -72,7 +72,7 @@ class RatioBox(Box):
     """MultAdv (equation 21): each pixel may be multiplied or divided by up to `radius`."""
 
     @classmethod
-    def around(cls, x: Tensor, eps: float) -> "RatioBox":
+    def around(cls, x: Tensor, eps: float) -> RatioBox:
         return cls(x, x / eps, (x * eps).clamp(max=1), eps)
 
     def step(self, x: Tensor, gradient: Tensor, share: float | Tensor) -> Tensor:

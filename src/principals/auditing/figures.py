@@ -32,7 +32,7 @@ class Figures:
     certified: float | None
 
     @classmethod
-    def of(cls, values: dict[str, float]) -> "Figures":
+    def of(cls, values: dict[str, float]) -> Figures:
         """From values by kind."""
         return cls(values["clean"], values["attacked"], values.get("certified"))
 
@@ -118,7 +118,7 @@ class Scored:
             return f"{text}, which count each stretch of video with one label as one sample"
         return text
 
-    def take(self, rows: list[int]) -> "Scored":
+    def take(self, rows: list[int]) -> Scored:
         """Some of the pictures."""
         scores = {kind: values[rows] for kind, values in self.scores.items()}
         return Scored([self.items[row] for row in rows], scores, self.threshold)

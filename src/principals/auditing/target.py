@@ -90,7 +90,7 @@ class Target:
     threshold: float | None = None
 
     @classmethod
-    def of(cls, detector: Model | Callable[[Tensor], Any], device: Device = "auto") -> "Target":
+    def of(cls, detector: Model | Callable[[Tensor], Any], device: Device = "auto") -> Target:
         """A module stays on its own device; `device` is where a plain callable gets its input."""
         if isinstance(detector, Model):
             scorer, own = detector.scorer, (detector.eps, detector.threshold)
@@ -189,7 +189,7 @@ class _Foreign:
     def _checked(x: Tensor, found: Any) -> Tensor:
         try:
             scores = torch.as_tensor(found).to(x.device, torch.float32).reshape(len(x))
-        except (RuntimeError, TypeError, ValueError):
+        except RuntimeError, TypeError, ValueError:
             got = tuple(found.shape) if hasattr(found, "shape") else type(found).__name__
             raise PrincipalsError(
                 f"a detector must return one score for each of its {len(x)} images, not {got}"

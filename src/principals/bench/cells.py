@@ -88,11 +88,11 @@ class DetectorCell(Cell):
         return " ".join(filter(None, parts))
 
     @property
-    def substitute(self) -> "DetectorCell":
+    def substitute(self) -> DetectorCell:
         """The transfer attack's model: a naturally trained GPND with another seed."""
         return DetectorCell(self.data, "gpnd", "none", self.preset, self.steps, self.seed + 1)
 
-    def natural(self) -> "DetectorCell":
+    def natural(self) -> DetectorCell:
         """The same without adversarial training, if it had any."""
         return (
             self if self.defence in ("none", "soap", "apae") else replace(self, adversarial=False)

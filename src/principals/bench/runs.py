@@ -1,18 +1,17 @@
 """The contract between the grid and each kind of model in it."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from principals.bench.cells import Cell, Measure, Result
 
-C = TypeVar("C", bound=Cell)
 Weights = dict[str, Tensor]
 
 
-class Run(ABC, Generic[C]):
+class Run[C: Cell](ABC):
     """One cell's model, ready to measure. Without `weights`, making it trains the model."""
 
     module: torch.nn.Module

@@ -88,7 +88,7 @@ def audit(
         raise typer.Exit(BAD_INPUT)
 
 
-def _show(result: "Audit") -> None:
+def _show(result: Audit) -> None:
     from principals.auditing.figures import KINDS
 
     count = int(result.anomalous.sum())

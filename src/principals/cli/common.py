@@ -65,7 +65,7 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
         print(first.ljust(widths[0]), *aligned, sep="  ")
 
 
-def print_findings(heading: str, verdicts: Sequence["Verdict"]) -> None:
+def print_findings(heading: str, verdicts: Sequence[Verdict]) -> None:
     """Some of the user's good pictures, worst first. Nothing is printed if there are none."""
     if verdicts:
         print(f"{heading}:")

@@ -71,7 +71,7 @@ def evaluate(
         raise typer.Exit(BAD_INPUT)
 
 
-def _show(result: "Evaluation") -> None:
+def _show(result: Evaluation) -> None:
     threshold = result.model.threshold
     print(f"{result.normal} normal, {result.anomalous} anomalous; threshold {threshold:.6g}\n")
     print_table((name, *tally.cells()) for name, tally in result.summary.items())
@@ -90,7 +90,7 @@ def _show(result: "Evaluation") -> None:
     print("", *result.remarks(), sep="\n")
 
 
-def _list(heading: str, mistakes: Sequence["Mistake"]) -> None:
+def _list(heading: str, mistakes: Sequence[Mistake]) -> None:
     if mistakes:
         print(f"\n{heading}:")
     for mistake in mistakes[:LISTED]:

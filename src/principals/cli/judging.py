@@ -21,7 +21,7 @@ Threshold = Annotated[
 MinArea = Annotated[int, Option(metavar="PIXELS", min=0, help="Drop regions smaller than this.")]
 
 
-def load_model(path: Path, device: str, threshold: float | None) -> "Model":
+def load_model(path: Path, device: str, threshold: float | None) -> Model:
     """The model, with the user's threshold if there is one. Its file is not changed."""
     if threshold is not None and not math.isfinite(threshold):
         raise PrincipalsError(f"the threshold must be a finite number, not {threshold}")

@@ -77,7 +77,7 @@ class Report:
         if self.live:
             sys.stdout.flush()
 
-    def __enter__(self) -> "Report":
+    def __enter__(self) -> Report:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -42,7 +42,7 @@ class Appearance:
     @classmethod
     def learn(
         cls, sizes: Sequence[Size], chromas: Sequence[float], channels: int, size: Size, eps: float
-    ) -> "Appearance":
+    ) -> Appearance:
         """From each picture's size and `chroma`, for a model of these channels and working size."""
         aspects = [width / height for height, width in sizes]
         shapes = (size, min(sizes, key=math.prod), (min(aspects), max(aspects)))
@@ -52,7 +52,7 @@ class Appearance:
         return cls(*shapes, always_colour=min(chromas) > max(_CODEC_NOISE, median(chromas) / 4))
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Appearance":
+    def from_json(cls, fields: dict[str, Any]) -> Appearance:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
         pairs = {name: tuple(fields[name]) for name in ("working", "smallest", "aspects")}
         return cls(**{**fields, **pairs})

@@ -39,16 +39,10 @@ def fetch_archive(folder: Path, url: str, checksum: str) -> None:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """Only plain files, and only into `folder`. Python before 3.11.4 has no filter for that."""
-    with tarfile.open(archive) as members:
-        for member in members:
-            target = (folder / member.name).resolve()
-            if not target.is_relative_to(folder.resolve()):
-                raise PrincipalsError(f"{archive} holds a path that leads outside it")
-            if member.isfile() and (content := members.extractfile(member)):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with target.open("wb") as file:
-                    shutil.copyfileobj(content, file)
+    try:
+        shutil.unpack_archive(archive, folder, "tar", filter="data")
+    except tarfile.FilterError as error:
+        raise PrincipalsError(f"{archive} is not safe to unpack: {error}") from None
 
 
 def _download(url: str, checksum: str, folder: Path, name: str) -> Path:

@@ -41,7 +41,7 @@ class InputSpec:
             raise PrincipalsError("the range of pixel values must be finite and not empty")
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "InputSpec":
+    def from_json(cls, fields: dict[str, Any]) -> InputSpec:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
         nested: dict[str, Any] = {"lags": tuple(fields["lags"])}
         if fields.get("levels"):

@@ -28,7 +28,7 @@ class Budgets:
     frame: float
 
     @classmethod
-    def like(cls, eps: float) -> "Budgets":
+    def like(cls, eps: float) -> Budgets:
         """The paper's pattern: a ratio of 1.08 and a frame of 80/255 go with 8/255."""
         ratio = 1 + 2.55 * eps
         frame = np.interp(255 * eps, (0, 8, 16, 25, 255), (0, 80, 120, 160, 255)) / 255
@@ -62,7 +62,7 @@ class NamedSet(ABC):
 def spread(groups: Sequence[int], wanted: int) -> list[NDArray[np.intp]]:
     """Draw `wanted` members as evenly as groups of these sizes allow; the same every time."""
     rng, left, shares = np.random.default_rng(0), wanted, [0] * len(groups)
-    for done, at in enumerate(np.argsort(groups, kind="stable")):
+    for done, at in enumerate(np.argsort(groups, kind="stable").tolist()):
         shares[at] = min(groups[at], left // (len(groups) - done))
         left -= shares[at]
     return [np.sort(rng.permutation(n)[:share]) for n, share in zip(groups, shares, strict=True)]

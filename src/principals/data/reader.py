@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from itertools import groupby, repeat
+from itertools import batched, groupby, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ SHOWN_SIDE = 2048  # a larger picture is shrunk for people to look at
 _AHEAD_BYTES = 1 << 27  # of decoded files, however many threads there are; or one larger file
 _BURST_BYTES = 1 << 24  # enough, once every thread has a file: more would leave the cache
 _AHEAD_FILES = 64  # each is open until it is decoded
-_THREADS = min(8, os.cpu_count() or 1)
+_THREADS = min(8, os.process_cpu_count() or 1)
 
 Loaded = tuple[Picture, Tensor] | Failure
 Convert = Callable[[Tensor], Tensor]
@@ -250,7 +250,7 @@ def _read(
         yield from singly(indices)
         return
     room = math.ceil(_room(math.prod(stack.shape[1:]), scale, most))
-    for part in (indices[start : start + room] for start in range(0, len(indices), room)):
+    for part in batched(indices, room, strict=False):
         (first,) = singly(part[:1])  # which checks the shape and the type for them all
         if len(part) == 1:
             yield first

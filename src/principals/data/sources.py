@@ -179,7 +179,7 @@ class VideoFile(Source):
     forced_fps: float | None = None  # overrides the file's own times
     found: dict[str, Any] = field(default_factory=dict)  # shared, so copies need not probe again
 
-    def probe(self) -> "Recording":
+    def probe(self) -> Recording:
         """What the file's packets show."""
         from principals.data import video
 

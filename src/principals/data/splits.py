@@ -25,7 +25,8 @@ def take(sources: Sequence[Source], positions: Iterable[int]) -> list[Source]:
         indices = source.indices()
         first, last = np.searchsorted(chosen, (start, start + len(indices)))
         if last > first:
-            kept.append(replace(source, only=[indices[at - start] for at in chosen[first:last]]))
+            own = (chosen[first:last] - start).tolist()
+            kept.append(replace(source, only=[indices[at] for at in own]))
         start += len(indices)
     return kept
 
@@ -61,7 +62,7 @@ def thin(sources: Sequence[Source], each: int) -> list[Source]:
     """Up to `each` normal pictures and as many anomalous ones, spread evenly."""
     anomalous = labels(sources)
     sides = np.flatnonzero(~anomalous), np.flatnonzero(anomalous)
-    return take(sources, (side[at] for side in sides for at in evenly(len(side), each)))
+    return take(sources, (int(side[at]) for side in sides for at in evenly(len(side), each)))
 
 
 def normal(sources: Sequence[Source]) -> list[Source]:
@@ -113,12 +114,12 @@ def hold_out_footage(
     margin = min(math.ceil(MARGIN_SECONDS * fps), length // 3)
     train, held = list[int](), list[int]()
     for at in rng.permutation(len(blocks)).tolist():
-        clip, piece = blocks[at]
+        own, piece = blocks[at]
         if is_held[at]:
             held += piece.tolist() if len(held) < HELD_OUT_FRAMES else []
             continue
         before, after = (
-            margin * (0 <= other < len(blocks) and is_held[other] and blocks[other][0] == clip)
+            margin * (0 <= other < len(blocks) and is_held[other] and blocks[other][0] == own)
             for other in (at - 1, at + 1)
         )
         piece = piece[before : len(piece) - after]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain, count, islice
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -34,8 +34,6 @@ _LIVE = {
     "analyzeduration": "500000",  # microseconds; frames wait while FFmpeg studies the stream
     "fflags": "-genpts",
 }
-# PyAV 18, the last for Python 3.11, refuses tags that are not UTF-8 unless it is told otherwise.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 _STATES_ITS_LENGTH = ("mov", "matroska", "flv", "asf", "mxf")
 _TRANSPORT_PACKETS = (188, 192, 204)  # bytes
 _UNKNOWN_LENGTH = 1 << 30  # frames, in an AVI that was written to a pipe
@@ -73,7 +71,7 @@ def _opened(encoded: Encoded) -> Iterator[tuple[InputContainer, av.VideoStream]]
     try:
         with (
             open_binary(encoded) as file,
-            av.open(file, "r", container_options=options, **_ANY_TAGS) as video,
+            av.open(file, "r", container_options=options) as video,
         ):
             yield video, _video_stream(video)
     except (av.FFmpegError, OSError) as error:
@@ -103,7 +101,7 @@ def is_video(encoded: Encoded) -> bool:
         return False
 
 
-def _packets(video: InputContainer, faults: list[str]) -> Iterator["av.Packet[av.stream.Stream]"]:
+def _packets(video: InputContainer, faults: list[str]) -> Iterator[av.Packet[av.stream.Stream]]:
     """The packets of all streams, as far as they can be read."""
     try:
         yield from (packet for packet in video.demux() if packet.size)
@@ -230,7 +228,7 @@ def receive(url: str, timeout: float, fps: float | None = None) -> Iterator[Live
     if authorities := ssl.get_default_verify_paths().cafile:  # which SSL_CERT_FILE overrides
         options["ca_file"] = authorities
     try:
-        with av.open(url, options=options, timeout=timeout, **_ANY_TAGS) as video:
+        with av.open(url, options=options, timeout=timeout) as video:
             stream = _video_stream(video)
             if video.duration:
                 raise PrincipalsError("it is a recording; download it, and score the file")

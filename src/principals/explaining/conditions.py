@@ -29,7 +29,7 @@ class Conditions:
     sharpness: tuple[float, float]
 
     @classmethod
-    def of(cls, good: Tensor) -> "Conditions":
+    def of(cls, good: Tensor) -> Conditions:
         """From single frames."""
         found = torch.cat([_measures(part, good.shape[1]) for part in good.split(16)]).cpu()
         ends = found.quantile(torch.tensor([_RARE, 1 - _RARE]), 0)
@@ -37,11 +37,11 @@ class Conditions:
         return cls(brightness, sharpness)
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Conditions":
+    def from_json(cls, saved: dict[str, Any]) -> Conditions:
         """The inverse of `dataclasses.asdict`."""
         return cls(**{name: (float(low), float(high)) for name, (low, high) in saved.items()})
 
-    def joined(self, other: "Conditions") -> "Conditions":
+    def joined(self, other: Conditions) -> Conditions:
         """The ranges that cover both."""
         pairs = (self.brightness + other.brightness, self.sharpness + other.sharpness)
         return Conditions(*((min(ends), max(ends)) for ends in pairs))

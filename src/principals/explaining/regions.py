@@ -32,7 +32,7 @@ def locate(heat: Scores, level: float) -> Places:
 
     rank = int(_BACKGROUND * heat.size)
     background, top = np.partition(heat.ravel(), rank)[rank], heat.max()
-    start = min(level, background + EDGE * (top - background))
+    start = np.minimum(level, background + EDGE * (top - background))
     labels, count = ndimage.label(heat >= start, _NEIGHBOURS)
     edges = background + EDGE * (_peaks(heat, labels, count) - background)
     labels, count = ndimage.label((heat >= edges[labels]) & (labels > 0), _NEIGHBOURS)

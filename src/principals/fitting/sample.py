@@ -27,7 +27,7 @@ class Sample:
     failures: list[Failure]
 
     @classmethod
-    def read(cls, sources: Sequence[Source], input_spec: InputSpec, frontend: Frontend) -> "Sample":
+    def read(cls, sources: Sequence[Source], input_spec: InputSpec, frontend: Frontend) -> Sample:
         """Decode every picture of `sources`, on its own rather than in a window."""
         total, items, failures = splits.size(sources), list[Item](), list[Failure]()
         images = torch.empty(total, frontend.channels, *frontend.size, dtype=torch.float16)

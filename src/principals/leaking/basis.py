@@ -47,7 +47,7 @@ class Basis:
         """Brings images to this basis's size."""
         return Frontend(self.mean.shape[0], (self.mean.shape[1], self.mean.shape[2]))
 
-    def to(self, device: torch.device) -> "Basis":
+    def to(self, device: torch.device) -> Basis:
         """The same, on a device."""
         mean, vectors, variances = (t.to(device) for t in (self.mean, self.vectors, self.variances))
         return Basis(mean, vectors, variances, self.total_variance, self.images)
@@ -81,7 +81,7 @@ class Basis:
         storage.write_container(path, "basis", FORMAT, meta, tensors)
 
     @classmethod
-    def load(cls, path: storage.PathLike) -> "Basis":
+    def load(cls, path: storage.PathLike) -> Basis:
         """Read what `save` wrote."""
         _, meta, tensors = storage.read_container(path, "basis", FORMAT)
         with storage.blaming(path):

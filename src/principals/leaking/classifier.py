@@ -120,7 +120,7 @@ class Classifier(nn.Module):
         storage.write_container(path, "classifier", FORMAT, meta, self.state_dict())
 
     @classmethod
-    def load(cls, path: storage.PathLike, device: Device = "auto") -> "Classifier":
+    def load(cls, path: storage.PathLike, device: Device = "auto") -> Classifier:
         """Read what `save` wrote."""
         _, meta, tensors = storage.read_container(path, "classifier", FORMAT)
         with storage.blaming(path):

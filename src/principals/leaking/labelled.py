@@ -69,7 +69,7 @@ class Labelled:
         frontend: Frontend,
         device: torch.device,
         most: int | None = None,
-    ) -> "Labelled":
+    ) -> Labelled:
         """One split at the frontend's size, or an even sample of `most` of its images."""
         classes = class_sources(data, split)
         sources = [source for own in classes for source in own]

@@ -154,7 +154,7 @@ class PairedScorer(BoundedScorer):
     def heat_range(self, threshold: float) -> tuple[float, float]:
         return -HEAT_SPAN, HEAT_SPAN
 
-    def warmup(self) -> "PairedScorer":
+    def warmup(self) -> PairedScorer:
         return PairedScorer(self.pretrained, self.certified.warmup())
 
     def pardon(self, x: Tensor, threshold: float, eps: float) -> float:

@@ -60,12 +60,12 @@ class TrainingData:
             return self.none()
         return screening.suspects(scores.cpu(), self.likeness, least_gap).to(scores.device)
 
-    def only(self, mask: Tensor) -> "TrainingData":
+    def only(self, mask: Tensor) -> TrainingData:
         """Some of the pictures, all for training."""
         images = self.images if mask.all() else self.images[mask]
         return replace(self, images=images, held_out=None, likeness=None, known_suspects=None)
 
-    def resized(self, size: tuple[int, int]) -> "TrainingData":
+    def resized(self, size: tuple[int, int]) -> TrainingData:
         """The same at another working size."""
         if self.images.shape[2:] == size:
             return self

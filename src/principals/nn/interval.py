@@ -28,11 +28,11 @@ class Interval(NamedTuple):
         """The largest absolute value."""
         return torch.maximum(self.high, -self.low)
 
-    def part(self, index: Any) -> "Interval":
+    def part(self, index: Any) -> Interval:
         """The same slice of both ends."""
         return Interval(self.low[index], self.high[index])
 
-    def widened(self, terms: int) -> "Interval":
+    def widened(self, terms: int) -> Interval:
         """Leave room for the rounding of any weighted mean of `terms` of these values."""
         margin = self.magnitude() * rounding(terms) + _UNDERFLOW
         return Interval(self.low - margin, self.high + margin)

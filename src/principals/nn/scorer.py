@@ -34,7 +34,7 @@ class Scorer(nn.Module, ABC):
         """The heat at the input's own size, as (B, H, W)."""
         return resize(self.explain(x)[1], (x.shape[2], x.shape[3]))[:, 0]
 
-    def warmup(self) -> "Scorer":
+    def warmup(self) -> Scorer:
         """The scorer for the first frames of a clip, whose windows lack history."""
         return self
 
@@ -60,7 +60,7 @@ class Scorer(nn.Module, ABC):
         """The score, once thresholds are adopted."""
         return part_scores[:, 0]
 
-    def parts(self) -> dict[str, "Scorer"]:
+    def parts(self) -> dict[str, Scorer]:
         """The scorers, by name, whose largest score this one gives. Most are in one piece.
 
         Each takes the same input, and shares this scorer's threshold.

@@ -63,7 +63,7 @@ def draw_histogram(
     plot: Axes, scores: NDArray[np.float32], anomalous: NDArray[np.bool_], among: ArrayLike
 ) -> None:
     """Normal and anomalous scores, on the range of `among`. The last bin takes the long tail."""
-    low, high = np.min(among), np.quantile(np.asarray(among), 0.97)
+    low, high = np.quantile(np.asarray(among), (0, 0.97))
     bins = np.histogram_bin_edges([low, high], 40)
     for rows, colour, name in ((~anomalous, NORMAL, "normal"), (anomalous, ANOMALOUS, "anomalous")):
         plot.hist(scores[rows].clip(max=high), bins.tolist(), color=colour, alpha=0.7, label=name)

@@ -45,7 +45,7 @@ async def read_upload(request: Request, limit: int) -> Upload:
     return Upload((request.query_params.get("name") or name or "upload")[:_LONGEST_NAME], content)
 
 
-async def _chunks(request: Request, limit: int) -> AsyncGenerator[bytes, None]:
+async def _chunks(request: Request, limit: int) -> AsyncGenerator[bytes]:
     too_large = f"the upload is over the limit of {limit / 1e6:g} MB"
     if int(request.headers.get("content-length", 0)) > limit:
         raise HTTPException(413, too_large)
@@ -57,7 +57,7 @@ async def _chunks(request: Request, limit: int) -> AsyncGenerator[bytes, None]:
 
 
 async def _only_file(
-    request: Request, chunks: AsyncGenerator[bytes, None], limit: int
+    request: Request, chunks: AsyncGenerator[bytes], limit: int
 ) -> tuple[str, bytes]:
     parser = MultiPartParser(request.headers, chunks, max_files=1, max_fields=16)
     parser.spool_max_size = limit  # so that nothing goes to the disk

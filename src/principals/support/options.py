@@ -11,7 +11,7 @@ def parse_eps(eps: float | str) -> float:
     """Read a budget such as `2/255` or `0.01`, on the scale where pixels run from 0 to 1."""
     try:
         value = eps if isinstance(eps, float) else _ratio(str(eps))
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise PrincipalsError(f"eps {eps!r} is not a number; write it as 2/255 or 0.008") from None
     if value >= 1:
         raise PrincipalsError(

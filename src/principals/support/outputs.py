@@ -37,7 +37,7 @@ def _has_fields(fields: set[str], path: Path, first_line: bool = False) -> bool:
         text = (file.readline if first_line else file.read)(_MAX_RECORD_BYTES)
     try:
         record = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return isinstance(record, dict) and fields <= record.keys()
 

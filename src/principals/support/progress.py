@@ -5,11 +5,8 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
-from typing import TypeVar
 
 from rich.console import Console
-
-T = TypeVar("T")
 
 log = logging.getLogger("principals")
 console = Console(stderr=True)
@@ -18,7 +15,7 @@ QUIET_SECONDS = 1.0  # work shorter than this shows nothing
 LINE_SECONDS = 15.0  # between lines, where there is no terminal to draw a bar on
 
 
-def track(
+def track[T](
     items: Iterable[T],
     task: str,
     total: int | None = None,

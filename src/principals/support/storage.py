@@ -198,6 +198,6 @@ def _description(path: Path) -> dict[str, Any]:
         meta["kind"], meta["format"] = str(meta["kind"]), int(meta["format"])
     except SafetensorError:
         raise PrincipalsError(f"{path} is truncated, or is not a safetensors file") from None
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
+    except KeyError, TypeError, ValueError, OverflowError, RecursionError:
         raise PrincipalsError(f"{path} was not written by principals") from None
     return meta

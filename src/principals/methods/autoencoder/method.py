@@ -97,7 +97,7 @@ class AutoEncoding(Settings):
         objective = OBJECTIVES[self.method](self, data.eps)
         defence = DEFENCES[self.defence](self, data.eps)
         everything = nn.ModuleList([scorer, objective, defence]).to(images.device)
-        everything.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        everything.to(memory_format=torch.channels_last)
         batch = preset.batch
         if preset.short:  # keep a step's cost level as the working size grows
             batch = max(16, min(batch, batch * math.prod(PAPER_SIZE) // math.prod(self.size)))

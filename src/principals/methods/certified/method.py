@@ -59,7 +59,9 @@ class Certified(Method):
         size = request.working_size(min(request.side, recipe.detail or recipe.side), recipe.stride)
         if recipe.detail:  # the network keeps to its own side, or to that share of a larger size
             side = max(recipe.side, round(math.sqrt(math.prod(size)) * recipe.side / recipe.detail))
-            options["coarse"] = tuple(map(min, size, working_size(size, side, recipe.stride)))
+            options["coarse"] = tuple(
+                map(min, size, working_size(size, side, recipe.stride), strict=True)
+            )
         return cls(**request.shared(size), **options)
 
     @classmethod

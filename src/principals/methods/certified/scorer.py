@@ -91,7 +91,7 @@ class CertifiedScorer(BoundedScorer):
     def heat_range(self, threshold: float) -> tuple[float, float]:
         return threshold - HEAT_SPAN, threshold + HEAT_SPAN
 
-    def warmup(self) -> "CertifiedScorer":
+    def warmup(self) -> CertifiedScorer:
         twin = copy.copy(self)  # shares every weight
         twin.in_warmup = True
         return twin

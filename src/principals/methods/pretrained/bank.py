@@ -24,7 +24,7 @@ class Whitening(nn.Module):
         self.register_buffer("matrix", matrix)
 
     @classmethod
-    def of(cls, rows: Tensor) -> "Whitening":
+    def of(cls, rows: Tensor) -> Whitening:
         """Each component is divided by the root of its variance plus the mean variance."""
         mean = rows.mean(0)
         covariance = (rows - mean).T @ (rows - mean) / len(rows)

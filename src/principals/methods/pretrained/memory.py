@@ -75,7 +75,7 @@ class Memory(nn.Module):
         self.register_buffer("typical", bank.new_ones(6))
 
     @classmethod
-    def blank(cls, backbone: Backbone, folds: int) -> "Memory":
+    def blank(cls, backbone: Backbone, folds: int) -> Memory:
         """Ready for saved weights, which may have any number of patches and pictures."""
         width = backbone.width
         memory = cls(
