@@ -7,6 +7,9 @@ import pytest
 from made_up import footage, parts, rings, stained, write_digits, write_dinov2, write_images
 
 import principals
+from principals.attacks import catalogue
+from principals.attacks.gradient import auto_pgd
+from principals.attacks.search import square
 from principals.cli import main
 from principals.methods import certified
 
@@ -62,6 +65,13 @@ def short_training(monkeypatch):
     monkeypatch.setattr("principals.methods.autoencoder.approximator.STEPS", 4)
     for recipe in certified.RECIPES.values():
         monkeypatch.setattr(recipe, "default_steps", 10)
+
+
+@pytest.fixture
+def short_attacks(monkeypatch):
+    """For tests that run the default audit, but do not judge its strength."""
+    monkeypatch.setattr(catalogue, "square", lambda aim, box, _: square(aim, box, 10))
+    monkeypatch.setattr(catalogue, "auto_pgd", lambda aim, box, *_: auto_pgd(aim, box, 3))
 
 
 @pytest.fixture

@@ -73,8 +73,8 @@ def write_video(path, frames, fps=10, rotation=0, options=None):
     av = pytest.importorskip("av")
     with av.open(str(path), "w", options=options) as file:
         stream = file.add_stream("png" if path.suffix != ".mkv" else "ffv1", rate=fps)
-        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
-        stream.codec_context.pix_fmt = "rgb24" if path.suffix != ".mkv" else "bgr0"
+        stream.cctx.height, stream.cctx.width = frames.shape[1:3]
+        stream.cctx.pix_fmt = "rgb24" if path.suffix != ".mkv" else "bgr0"
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:

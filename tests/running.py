@@ -100,8 +100,7 @@ class _Camera(socketserver.StreamRequestHandler):
         height, width = self.server.clips[0][0].shape[:2]
         with av.open(sink, "w", format=form, options=settings) as file:
             stream = file.add_stream(codec, rate=10, options=options)
-            coder = stream.codec_context
-            coder.height, coder.width, coder.pix_fmt = height, width, layout
+            stream.cctx.height, stream.cctx.width, stream.cctx.pix_fmt = height, width, layout
             for frame in self.frames():
                 file.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
             file.mux(stream.encode())

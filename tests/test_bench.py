@@ -73,15 +73,16 @@ def test_the_supplements_experiments_run(digits, tmp_path, monkeypatch):
     assert all((tmp_path / f"{name}.png").exists() for name in names[2:])
 
 
-@pytest.mark.parametrize(("listed", "names"), [(None, ["0", "1"]), ("5,3", ["3", "5"])])
-def test_each_local_worker_sees_a_gpu_of_its_own(listed, names, monkeypatch):
+def test_each_local_worker_sees_a_gpu_of_its_own(monkeypatch):
     dask = pytest.importorskip("distributed")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed or "")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert runner._gpus() == ["0", "1"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
     config = pytest.importorskip("dask.config")  # Dask's monitor would look for the made-up cards
     with config.set({"distributed.diagnostics.nvml": False}), runner._executor(2, None):
         seen = dask.get_client().run(os.getenv, "CUDA_VISIBLE_DEVICES")
-    assert sorted(seen.values()) == names
+    assert sorted(seen.values()) == ["3", "5"]
 
 
 def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(
@@ -195,8 +196,9 @@ def cluster(digits, tmp_path):
 
 def test_a_cluster_gives_the_serial_results_whoever_is_killed(cluster, tmp_path, monkeypatch):
     (address, workers), out = cluster, tmp_path / "spread"
-    scope = replace(TINY, classes=["1", "2", "3"], steps=10)
-    flags = ["--data", "mnist", "--classes", "1,2,3", "--steps", "10", "--device", "cpu"]
+    scope = replace(TINY, classes=["1", "2", "3"], defences=["pgd-at", "principals"])
+    flags = ["--data", "mnist", "--classes", "1,2,3", "--steps", "2", "--device", "cpu"]
+    flags += ["--defence", "pgd-at", "--defence", "principals"]
     command = [sys.executable, "-m", "principals", "bench", "table5", *flags]
     with subprocess.Popen([*command, "--out", out, "--scheduler", address]) as client:
         deadline = time.monotonic() + 120
@@ -204,7 +206,7 @@ def test_a_cluster_gives_the_serial_results_whoever_is_killed(cluster, tmp_path,
             time.sleep(0.02)
         client.kill()
     finished = {path: path.read_bytes() for path in out.glob("cells/[!.]*.json")}
-    assert 0 < len(finished) < 12
+    assert 0 < len(finished) < 6
 
     add = runner.Store.add
 

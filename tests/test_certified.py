@@ -155,7 +155,7 @@ def test_a_black_frame_in_the_good_folder_is_listed_and_still_flagged():
 def test_ignored_pixels_do_not_count(method):
     mask = np.zeros((64, 96), bool)
     mask[26:38, 60:72] = True
-    model = principals.fit(parts(40), method=method, ignore=mask, steps=200, tolerance=0)
+    model = principals.fit(parts(40), method=method, ignore=mask, steps=80, tolerance=0)
     good = parts(3, seed=1)
     assert np.array_equal(model.score(stained(good)), model.score(good))
     assert model.predict(stained(good, left=10)).all()

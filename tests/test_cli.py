@@ -195,7 +195,7 @@ def test_help_needs_no_torch_and_names_every_choice(cli):
     assert all(name in text for name in (*METHODS, *DEFENCES, *ATTACKS))
 
 
-def test_the_demo_runs(short_training, cli, monkeypatch, tmp_path):
+def test_the_demo_runs(short_training, short_attacks, cli, monkeypatch, tmp_path):
     pytest.importorskip("mlxtend")
     from principals import demo
 

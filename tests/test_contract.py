@@ -3,7 +3,7 @@
 import ast
 import copy
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import principals
 from principals.methods import METHODS, Method, TrainingData
-from principals.methods.autoencoder import DEFENCES
+from principals.methods.autoencoder import DEFENCES, PRESETS
 from principals.methods.autoencoder.objectives import OBJECTIVES
 from principals.nn import Frontend
 from principals.nn.scorer import Scorer
@@ -36,6 +36,8 @@ def fitted(settings, seed=0, data=GOOD):
     steps = {"steps": 6} if "steps" in METHODS[settings.get("method", "ae")].options else {}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("principals.methods.pretrained.head.STEPS", 5)
+        for name, preset in PRESETS.items():
+            patch.setitem(PRESETS, name, replace(preset, batch=8))
         return principals.fit(data, eps=8 / 255, seed=seed, **steps, **size, **settings)
 
 

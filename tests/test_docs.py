@@ -17,7 +17,7 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
-def desk(short_training, tmp_path, monkeypatch):
+def desk(short_training, short_attacks, tmp_path, monkeypatch):
     """The folders that the examples speak of."""
     monkeypatch.chdir(tmp_path)
     folders = {"good": parts(20), "new/good": parts(4, 1), "new/bad": stained(parts(4, 2))}

@@ -30,8 +30,7 @@ def record(path, frames=CLIP, codec="libx264", layout="yuv420p", rate=10, stamps
     form = {".264": "h264", ".h265": "hevc", ".dav": "mpegts"}.get(path.suffix)
     with av.open(str(path), "w", format=form) as file:
         stream = file.add_stream(codec, rate=rate, options=more.get("options", {}))
-        coder = stream.codec_context
-        (coder.height, coder.width), coder.pix_fmt = frames.shape[1:3], layout
+        (stream.cctx.height, stream.cctx.width), stream.cctx.pix_fmt = frames.shape[1:3], layout
         more.get("setup", id)(stream)
         packets = []
         for at, values in enumerate(frames):
@@ -158,7 +157,7 @@ def test_colour_tags_are_obeyed(tmp_path):
     red = av.VideoFrame.from_ndarray(np.full((32, 32, 3), (200, 30, 30), np.uint8))
     with av.open(str(tmp_path / "a.mp4"), "w") as file:
         stream = file.add_stream("libx264", rate=10, options={"colorspace": "bt709"})
-        stream.height = stream.width = 32
+        stream.cctx.height = stream.cctx.width = 32
         file.mux(stream.encode(red.reformat(format="yuv420p", dst_colorspace="ITU709")))
         file.mux(stream.encode())
     assert np.abs(read(tmp_path)[1].astype(int) - (200, 30, 30)).max() <= 4
