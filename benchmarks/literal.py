@@ -37,8 +37,6 @@ class PCA(nn.Module):
 class Literal(nn.Module):
     """The auto-encoder with PrincipaLS at 32x32. Its output is the score."""
 
-    layout = torch.contiguous_format
-
     def __init__(self, channels, width=64):
         super().__init__()
         w, pool, up = width, nn.MaxPool2d(2), nn.Upsample(scale_factor=2, mode="bilinear")
@@ -60,14 +58,8 @@ class Literal(nn.Module):
         z = self.encoder(x).permute(0, 2, 3, 1)
         maps = self.vector(z.flatten(0, 2)).view(len(x), 16)
         maps = self.spatial.inverse(self.spatial(maps))
-        z = self.vector.inverse(maps.view(-1, 1)).view(z.shape).permute(0, 3, 1, 2)
-        z = z.contiguous(memory_format=self.layout)
+        z = self.vector.inverse(maps.view(-1, 1)).view(z.shape).permute(0, 3, 1, 2).contiguous()
         return (self.decoder(z) - x).square().mean((1, 2, 3))
-
-    def channels_last(self):
-        """The one change that anybody with a profiler would make on a GPU."""
-        self.layout = torch.channels_last
-        return self.to(memory_format=self.layout)
 
     @classmethod
     def like(cls, scorer):

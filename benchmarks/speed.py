@@ -100,13 +100,6 @@ def scoring(race):
         note += f"; {rate * FAST_MFLOP * 1e6 / limit:.0%} of {limit / 1e9:.0f} GFLOP/s"
     race.add(f"Score {len(x)} images, full width", ours, "literal", theirs, note)
     race.add("The same", ours, "our undefended", undefended)
-    if race.gpu:  # where the literal version's upsampling is slow in the usual layout
-        literal, last = (
-            Literal.like(fast).channels_last(),
-            x.contiguous(memory_format=torch.channels_last),
-        )
-        ours, theirs = race.time(lambda: fast(x), lambda: literal(last))
-        race.add("The same", ours, "literal, channels last", theirs)
     x = race.noise(16384 if race.gpu else 2048)
     model = principals.fit(
         x[:200], method="principals", preset="paper", steps=1, device=race.device
@@ -133,9 +126,6 @@ def training(race):
     race.add("One adversarial training step, full width", ours, "literal", theirs)
     whole = [PAPER_STEPS * seconds for seconds in theirs]
     if race.gpu:
-        literal.channels_last()
-        (theirs,) = race.time(lambda: training_step(literal, optimiser, x, EPS), **effort)
-        race.add("The same", ours, "literal, channels last", theirs)
         data = TrainingData(race.noise(6000, 1), EPS)
         (fits,) = race.time(lambda: paper("principals").fit(data), runs=1, warm=0)
         race.add("The paper's 50 epochs, one class", fits, "literal, extrapolated", whole)

@@ -4,7 +4,6 @@ In evaluation mode batch norm is folded into the convolutions, and a principal l
 the first decoder layer. In either mode the decoder mixes channels before it upsamples.
 """
 
-import math
 from collections.abc import Callable
 
 import torch
@@ -14,8 +13,6 @@ from torch import Tensor, nn
 from principals.nn import fourier
 from principals.nn.denoise import NonLocalMeans
 from principals.nn.latent import PrincipaLS
-
-_SMALL_MAP = 256  # positions
 
 
 def fold(weight: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
@@ -34,18 +31,11 @@ def _tap_matrix(n: int) -> Tensor:
     return torch.stack([padded[tap : tap + 2 * n] for tap in range(3)], 2).flatten(1)
 
 
-def _tap_grid(height: int, width: int) -> Tensor:
-    """(4 * H * W, 9 * H * W): `_tap_matrix` down and across. Its values are exact in bfloat16."""
-    rows, columns = (_tap_matrix(n).view(2 * n, n, 3).bfloat16() for n in (height, width))
-    return torch.einsum("ahi,bwj->abhwij", rows, columns).reshape(4 * height * width, -1)
-
-
 class Layer(nn.Module):
     """A 3x3 convolution with batch norm, optionally after doubling an input of size `doubles`."""
 
     rows: Tensor | None
     columns: Tensor | None
-    grid: Tensor | None  # both at once, for small maps
 
     def __init__(
         self, inputs: int, outputs: int, norm: bool = True, doubles: tuple[int, int] | None = None
@@ -55,8 +45,6 @@ class Layer(nn.Module):
         self.norm = nn.BatchNorm2d(outputs) if norm else None
         for name, side in zip(("rows", "columns"), doubles or (0, 0), strict=True):
             self.register_buffer(name, _tap_matrix(side) if side else None, persistent=False)
-        small = doubles and math.prod(doubles) <= _SMALL_MAP
-        self.register_buffer("grid", _tap_grid(*doubles) if doubles and small else None, False)
 
     def forward(self, x: Tensor, span: Tensor | None = None) -> Tensor:
         """With `span`, the channels of `x` are coefficients of its columns."""
@@ -78,13 +66,9 @@ class Layer(nn.Module):
         height, width, channels = x.shape[2], x.shape[3], len(weight)
         mixing = weight.permute(2, 3, 0, 1).flatten(0, 2)[:, :, None, None]
         taps = F.conv2d(x, mixing).permute(0, 2, 3, 1)  # on processors, faster than F.linear
-        if self.grid is not None and x.is_cuda and torch.is_autocast_enabled("cuda"):
-            # Tensor cores finish one large product sooner than two small ones and their copies.
-            y = _left_multiply(self.grid, taps.reshape(-1, 9 * height * width, channels))
-        else:
-            taps = taps.unflatten(3, (3, 3 * channels)).transpose(2, 3)  # (B, H, 3, W, 3 * C)
-            wide = _left_multiply(self.columns, taps.reshape(-1, 3 * width, channels))
-            y = _left_multiply(self.rows, wide.reshape(-1, 3 * height, 2 * width * channels))
+        taps = taps.unflatten(3, (3, 3 * channels)).transpose(2, 3)  # (B, H, 3, W, 3 * C)
+        wide = _left_multiply(self.columns, taps.reshape(-1, 3 * width, channels))
+        y = _left_multiply(self.rows, wide.reshape(-1, 3 * height, 2 * width * channels))
         y = y.reshape(-1, 2 * height, 2 * width, channels)
         return (y if bias is None else y + bias.to(y.dtype)).permute(0, 3, 1, 2)
 

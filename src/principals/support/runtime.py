@@ -81,8 +81,7 @@ class _PlainKernels:
         with self.lock:
             if not self.inside:
                 self.undo.enter_context(torch.backends.nnpack.flags(False))
-                backends: Any = torch.backends
-                for kernel in (backends.mkldnn.conv, backends.mkldnn.matmul, backends.cudnn.conv):
+                for kernel in (torch.backends.mkldnn.conv, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
                     self.undo.callback(_restore_precision, kernel, kernel.fp32_precision)
                     kernel.fp32_precision = "ieee"
             self.inside += 1

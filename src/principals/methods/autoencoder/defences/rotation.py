@@ -13,7 +13,7 @@ from principals.methods.autoencoder.settings import Settings
 from principals.nn import AutoEncoder, Frontend
 from principals.nn.quantise import straight_through
 from principals.nn.scorer import Reconstruction
-from principals.support.runtime import frozen, full_precision
+from principals.support.runtime import frozen
 
 ROTATION_WEIGHT = 0.01  # the published 0.5 would swamp a mean squared error
 PURIFIER_STEPS = 5
@@ -75,8 +75,7 @@ class Purified(Reconstruction):
             logits, truth = self.head.guess(self.net, quarter_turns(image))
             return -(logits.softmax(1) - truth).square().view(4, len(image), 4).sum((0, 2))
 
-        with full_precision(x.device):  # or its steps, which are signs, would vary with the batch
-            purified = pgd(ease, Box.around(x.detach(), float(self.radius)), PURIFIER_STEPS)
+        purified = pgd(ease, Box.around(x.detach(), float(self.radius)), PURIFIER_STEPS)
         return self.plain_errors(straight_through(self.frontend.blank(purified), x))
 
 
