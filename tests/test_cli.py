@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -193,6 +194,14 @@ def test_help_needs_no_torch_and_names_every_choice(cli):
     text = "".join((cli("fit", "--help").out + cli("audit", "--help").out).split())
     assert text.index("Forexample") < text.index("--false-alarms") < text.index("Forthepaper's")
     assert all(name in text for name in (*METHODS, *DEFENCES, *ATTACKS))
+
+
+def test_fit_ends_without_noise_from_the_libraries(tmp_path):
+    good = write_images(tmp_path / "good", rings(12))
+    command = [sys.executable, "-m", "principals", "fit", good, "-o", tmp_path / "m"]
+    command += ["--method", "ae", "--steps", "2"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not re.search("leaked|Warning", run.stderr)
 
 
 def test_the_demo_runs(short_training, short_attacks, cli, monkeypatch, tmp_path):

@@ -103,4 +103,7 @@ def run() -> None:
         traceback.print_exc()
         sys.exit(CRASHED)
     finally:
-        gc.freeze()
+        # Training and export load PyTorch's compiler, whose extensions report a leak if they are
+        # not collected at exit. Such commands are long, so they would gain little.
+        if "torch._dynamo" not in sys.modules:
+            gc.freeze()

@@ -46,7 +46,7 @@ def until_stopped() -> Iterator[None]:
     # A short command hardly collects garbage. This one must, but need not look at what is loaded.
     earlier, thresholds = signal.signal(signal.SIGTERM, stop), gc.get_threshold()
     gc.freeze()
-    gc.set_threshold(700)
+    gc.set_threshold(2000)  # Python's default
     try:
         yield
     except KeyboardInterrupt:
