@@ -55,6 +55,15 @@ def backbone(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _small_batches():
+    """A batch holds as many of the tests' small pictures as it would of real ones."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("principals.methods.certified.recipes.local.BATCH_PIXELS", 8 * 64 * 96)
+        patch.setattr("principals.methods.certified.recipes.video.BATCH_PIXELS", 8 * 48 * 64)
+        yield
+
+
 @pytest.fixture
 def short_training(monkeypatch):
     monkeypatch.setattr("principals.methods.pretrained.head.STEPS", 5)

@@ -163,14 +163,13 @@ def test_ignored_pixels_do_not_count(method):
         certified(parts(20), ignore=mask.T)
 
 
-@pytest.mark.parametrize("kind", ["whole", "local"])
-def test_outliers_are_learned_from_and_recorded(kind):
+def test_whole_outliers_are_learned_from_and_recorded():
     odd = rings(28, seed=1)
     odd[:, :4, :4] += 24  # faint, since a strong mark is flagged without being taught
 
     def margin(**extra):
-        model = principals.fit(rings(40), kind=kind, steps=120, **extra)
-        network = model.scorer.coarse if kind == "local" else model.scorer
+        model = principals.fit(rings(40), steps=120, **extra)
+        network = model.scorer
         boxes = (network.box(floats(x), 0) for x in (odd[20:], rings(8, seed=2)))
         marked, good = (network.net_bounds(box).low.mean() for box in boxes)
         return model.origin.outliers, marked - good
