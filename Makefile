@@ -23,7 +23,7 @@ venv:
 	@if $(BIN)/python $(RECENT) 2>/dev/null && $(BIN)/pip --version >/dev/null 2>&1; then exit 0; fi; \
 	if ! $(PYTHON) $(RECENT) 2>/dev/null; then \
 	  echo "principals needs Python 3.14 or newer, and $(PYTHON) is $$($(PYTHON) --version 2>/dev/null || echo missing)." >&2; \
-	  echo "Name another one, for example: make $(MAKECMDGOALS) PYTHON=/usr/local/bin/python3.14" >&2; \
+	  echo "Name another one, for example: make $(MAKECMDGOALS) PYTHON=python$(VERSION)" >&2; \
 	  exit 1; \
 	fi; \
 	echo "Building .venv with $$($(PYTHON) --version)."; \
