@@ -78,7 +78,7 @@ def short_training(monkeypatch):
 
 @pytest.fixture
 def short_attacks(monkeypatch):
-    """For tests that run the default audit, but do not judge its strength."""
+    """For tests that run Square or Auto-PGD, but do not judge their strength."""
     monkeypatch.setattr(catalogue, "square", lambda aim, box, _: square(aim, box, 10))
     monkeypatch.setattr(catalogue, "auto_pgd", lambda aim, box, *_: auto_pgd(aim, box, 3))
 

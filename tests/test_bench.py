@@ -41,9 +41,8 @@ def test_only_a_short_preset_attacks_soap_on_a_sample(digits, tmp_path, preset, 
 
 
 def test_the_papers_experiments_run_and_share_their_cells(
-    digits, short_training, tmp_path, monkeypatch
+    digits, short_training, short_attacks, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("principals.attacks.catalogue.square", lambda _, box, queries: box.high)
     monkeypatch.setitem(PRESETS, "fair", Preset(8, 16, 1e-3, 0, 1))
     names = [n for n in EXPERIMENTS if "leak" not in n and n not in ("table8", "audit")]
     scope = replace(TINY, defences=["none", "principals", "certified"])

@@ -169,9 +169,8 @@ def test_whole_outliers_are_learned_from_and_recorded():
 
     def margin(**extra):
         model = principals.fit(rings(40), steps=120, **extra)
-        network = model.scorer
-        boxes = (network.box(floats(x), 0) for x in (odd[20:], rings(8, seed=2)))
-        marked, good = (network.net_bounds(box).low.mean() for box in boxes)
+        boxes = (model.scorer.box(floats(x), 0) for x in (odd[20:], rings(8, seed=2)))
+        marked, good = (model.scorer.net_bounds(box).low.mean() for box in boxes)
         return model.origin.outliers, marked - good
 
     (none, without), (count, with_them) = margin(), margin(outliers=odd[:20])
