@@ -104,6 +104,25 @@ def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(
     assert Plan(["table5"], scope, tmp_path).remaining()
 
 
+@pytest.fixture
+def change_code(tmp_path, monkeypatch, request):
+    def change(file, edit):
+        copy = tmp_path / "code"
+        shutil.copytree(fingerprints.ROOT, copy, ignore=lambda *_: ["__pycache__"])
+        (copy / file).write_text(f"{(copy / file).read_text()}{edit}\n")
+        monkeypatch.setattr(fingerprints, "ROOT", copy)
+        fingerprints.fingerprint.cache_clear()
+
+    request.addfinalizer(fingerprints.fingerprint.cache_clear)
+    return change
+
+
+def pretend_to_run(plan):
+    ((cell, measures),) = plan.wanted.items()
+    plan.store.add(runner.Answer(cell, {cell.result_key(m): {} for m in measures}, b"weights", {}))
+    return cell
+
+
 @pytest.mark.parametrize(
     ("file", "edit", "left"),
     [
@@ -116,17 +135,18 @@ def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(
     ],
 )
 def test_a_record_lasts_as_long_as_its_method_and_attacks(
-    file, edit, left, digits, tmp_path, monkeypatch, request
+    file, edit, left, digits, tmp_path, change_code
 ):
-    plan = Plan(["table5"], replace(TINY, defences=["principals"]), tmp_path)
-    ((cell, measures),) = plan.wanted.items()
-    plan.store.add(runner.Answer(cell, {cell.result_key(m): {} for m in measures}, b"weights", {}))
-    copy = shutil.copytree(fingerprints.ROOT, tmp_path / "code", ignore=lambda *_: ["__pycache__"])
-    (copy / file).write_text(f"{(copy / file).read_text()}{edit}\n")
-    monkeypatch.setattr(fingerprints, "ROOT", copy)
-    fingerprints.fingerprint.cache_clear()
-    request.addfinalizer(fingerprints.fingerprint.cache_clear)
+    pretend_to_run(plan := Plan(["table5"], replace(TINY, defences=["principals"]), tmp_path))
+    change_code(file, edit)
     assert left in plan.estimate()
+
+
+def test_a_transfer_result_lasts_only_as_long_as_its_substitute(digits, tmp_path, change_code):
+    cell = pretend_to_run(plan := Plan(["table1"], replace(TINY, defences=["certified"]), tmp_path))
+    assert not plan.remaining()
+    change_code("methods/autoencoder/objectives/gpnd.py", "CHANGED = 1")
+    assert plan.remaining() == {cell.substitute: (), cell: (Measure("transfer"),)}
 
 
 def test_damaged_weights_are_refused_and_a_record_without_a_checksum_opens(digits, tmp_path):

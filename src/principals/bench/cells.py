@@ -80,6 +80,11 @@ class DetectorCell(Cell):
 
     measured_by = ("auditing", "bench.detectors")
 
+    def result_key(self, measure: Measure) -> str:
+        """A transfer attack also changes with its substitute, which may be another method's."""
+        key = super().result_key(measure)
+        return key + fingerprint("methods.autoencoder") if measure.name == "transfer" else key
+
     @property
     def variant(self) -> str:
         """The defence, with whatever departs from its usual settings."""
