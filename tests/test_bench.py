@@ -105,7 +105,7 @@ def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(
 
 
 @pytest.fixture
-def change_code(tmp_path, monkeypatch, request):
+def change_code(tmp_path, monkeypatch):
     def change(file, edit):
         copy = tmp_path / "code"
         shutil.copytree(fingerprints.ROOT, copy, ignore=lambda *_: ["__pycache__"])
@@ -113,8 +113,8 @@ def change_code(tmp_path, monkeypatch, request):
         monkeypatch.setattr(fingerprints, "ROOT", copy)
         fingerprints.fingerprint.cache_clear()
 
-    request.addfinalizer(fingerprints.fingerprint.cache_clear)
-    return change
+    yield change
+    fingerprints.fingerprint.cache_clear()
 
 
 def pretend_to_run(plan):
