@@ -214,3 +214,10 @@ def test_a_mask_of_another_shape_than_its_outlier_is_refused(tmp_path):
     Image.new("L", (64, 96), 255).save(tmp_path / "masks/stain" / picture.name)
     with pytest.raises(PrincipalsError, match="does not fit its 64x96 picture"):
         certified(parts(12), steps=1, outliers=tmp_path / "bad")
+
+
+def test_a_verdict_runs_the_envelopes_once(local_model):
+    seen = []
+    with local_model.scorer.envelopes.register_forward_hook(lambda _, x, y: seen.append(len(y))):
+        verdicts = list(local_model.verdicts(parts(3, seed=1)))
+    assert sum(seen) == len(verdicts) == 3

@@ -174,6 +174,17 @@ def test_bounds_at_the_start_of_a_clip(eps):
     assert attacks_hold(model.scorer.warmup(), frozen, eps)
 
 
+@pytest.mark.parametrize("heat", [False, True])
+@pytest.mark.parametrize(
+    ("model", "made"), [("whole_model", rings), ("local_model", parts), ("paired_model", parts)]
+)
+def test_a_verdict_has_the_very_bounds_that_are_tested_here(model, made, heat, request):
+    model = request.getfixturevalue(model)
+    large = made(3, seed=4).repeat(5, 1).repeat(5, 2)  # its resize needs a wider margin
+    found = [(v.score, v.lower, v.upper) for v in model.verdicts(large, heat=heat)]
+    assert found == [*zip(model.score(large), *model.bounds(large), strict=True)]
+
+
 def test_a_callers_low_precision_does_not_reach_the_scorer(whole_model):
     x = floats(rings(20, seed=3))
     usual = whole_model.scorer(x)

@@ -34,12 +34,12 @@ class _Graph(nn.Module):
         # Repeats grey to RGB and leaves RGB alone, with no branch for the exporter to fix.
         planes = 3 * self.scorer.frontend.frames
         x = images.index_select(1, torch.arange(planes) * images.shape[1] // planes)
-        score, heat = self.scorer.explain(x)
-        outputs = score, resize(heat, (x.shape[2], x.shape[3]))[:, 0]
-        if not isinstance(self.scorer, BoundedScorer):
-            return outputs
-        stored: Any = tuple(torch.scalar_tensor(side) for side in x.shape[2:])
-        return *outputs, *self.scorer.bounds(x, self.eps, stored)
+        if isinstance(self.scorer, BoundedScorer):
+            stored: Any = tuple(torch.scalar_tensor(side) for side in x.shape[2:])
+            score, heat, *bounds = self.scorer.assess(x, self.eps, stored)
+        else:
+            score, heat, *bounds = self.scorer.explain(x)
+        return score, resize(heat, (x.shape[2], x.shape[3]))[:, 0], *bounds
 
 
 def export(model: Model | storage.PathLike, path: storage.PathLike) -> float:

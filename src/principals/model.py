@@ -164,12 +164,9 @@ class Model:
         if min_area < 0:
             raise PrincipalsError("the minimum area is a number of pixels, and cannot be negative")
         scorer, has_places = self.scorer_for(batch), self.spec.kind != "whole"
-        needs_heat = heat or overlay or has_places
-        scores, maps = scorer.explain(batch.pixels) if needs_heat else (scorer(batch.pixels), None)
-        columns = {"score": scores.tolist()}
-        if isinstance(scorer, BoundedScorer):
-            columns["lower"], columns["upper"] = (b.tolist() for b in self._bounds(batch, self.eps))
-        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        figures, maps = self._figures(batch, needs_heat=heat or overlay or has_places)
+        names = ("score", "lower", "upper")[: len(figures)]
+        rows = [dict(zip(names, row, strict=True)) for row in torch.stack(figures, 1).tolist()]
         verdicts = [
             Verdict.of(item, threshold=self.threshold, min_area=min_area, **row)
             for item, row in zip(batch.items, rows, strict=True)
@@ -340,6 +337,17 @@ class Model:
                 f"{len(lost)} known defects would no longer be flagged, such as {lost[0].path}, so "
                 "the model was left as it is. Check that the new pictures really are good"
             )
+
+    def _figures(self, batch: Batch, needs_heat: bool) -> tuple[list[Tensor], Tensor | None]:
+        """The scores, followed by any bounds; and the heat."""
+        scorer, x, stored = self.scorer_for(batch), batch.pixels, batch.items[0].size
+        if isinstance(scorer, BoundedScorer):
+            if not needs_heat:
+                return [scorer(x), *scorer.bounds(x, self.eps, stored)], None
+            scores, heat, *bounds = scorer.assess(x, self.eps, stored)
+            return [scores, *bounds], heat
+        scores, maps = scorer.explain(x) if needs_heat else (scorer(x), None)
+        return [scores], maps
 
     @torch.no_grad()
     def _bounds(self, batch: Batch, eps: float | Tensor) -> tuple[Tensor, Tensor]:

@@ -99,7 +99,7 @@ class BoundedPart(Part, BoundedScorer):
         self, x: Tensor, eps: float | Tensor, stored: tuple[int, int] | None = None
     ) -> tuple[Tensor, Tensor]:
         # Clamping, and each step of `scaled`, are increasing, rounded or not, so need no margin.
-        margin = self.frontend.rounding(*(stored or (x.shape[2], x.shape[3])))
+        margin = self.frontend.margin(x, stored)
         low, high = self.inner.bounds(self.prepared(x), eps + margin)
         return self.scaled(low), self.scaled(high)
 

@@ -77,6 +77,10 @@ class Frontend(nn.Module):
         """Zero the ignored pixels."""
         return x if self.keep is None else x * self.keep
 
+    def margin(self, x: Tensor, stored: tuple[int, int] | None) -> float:
+        """`rounding` for the size that `x` was stored at, which is its own unless given."""
+        return self.rounding(*(stored or (x.shape[2], x.shape[3])))
+
     def rounding(self, height: int, width: int) -> float:
         """How far float32 rounding can widen the gap between two converted pictures.
 

@@ -96,6 +96,12 @@ class BoundedScorer(Scorer):
         `frontend.convert`, `stored` is the size that it had before.
         """
 
+    def assess(
+        self, x: Tensor, eps: float, stored: tuple[int, int] | None = None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """`explain` and then `bounds`, for which a scorer may do their common work once."""
+        return *self.explain(x), *self.bounds(x, eps, stored)
+
     def evidence(
         self, x: Tensor, part_scores: Tensor, eps: float, stored: tuple[int, int] | None = None
     ) -> Tensor:

@@ -29,19 +29,20 @@ class DetailedScorer(BoundedScorer):
 
     def explain(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = self.frontend.within_range(x)
-        (score, heat), patches = self.coarse.explain(x), self._patches(x)
-        heat = resize(heat, (patches.shape[2], patches.shape[3])) + patches.relu()
-        return score + _worst(patches), heat
+        return self._explain(x, self._patches(x))
 
     def bounds(
         self, x: Tensor, eps: float | Tensor, stored: tuple[int, int] | None = None
     ) -> tuple[Tensor, Tensor]:
-        eps = eps + self.frontend.rounding(*(stored or (x.shape[2], x.shape[3])))
-        x = self.frontend.within_range(x)
-        (low, high), worst = self.coarse.bounds(x, eps), self._patches(x).amax((1, 2, 3))
-        reach = self._reach(eps)
-        # The floor and the sum are increasing, rounded or not, so need no margin.
-        return low + (worst - reach).clamp(min=FLOOR), high + (worst + reach).clamp(min=FLOOR)
+        eps, x = eps + self.frontend.margin(x, stored), self.frontend.within_range(x)
+        return self._bounds(x, self._patches(x), eps)
+
+    def assess(
+        self, x: Tensor, eps: float, stored: tuple[int, int] | None = None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        eps, x = eps + self.frontend.margin(x, stored), self.frontend.within_range(x)
+        patches = self._patches(x)
+        return *self._explain(x, patches), *self._bounds(x, patches, eps)
 
     def heat_range(self, threshold: float) -> tuple[float, float]:
         return self.coarse.heat_range(threshold)
@@ -65,6 +66,17 @@ class DetailedScorer(BoundedScorer):
     def _patches(self, x: Tensor) -> Tensor:
         with full_precision(x.device):
             return self.envelopes(self.grey(x))
+
+    def _explain(self, x: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:
+        score, heat = self.coarse.explain(x)
+        heat = resize(heat, (patches.shape[2], patches.shape[3])) + patches.relu()
+        return score + _worst(patches), heat
+
+    def _bounds(self, x: Tensor, patches: Tensor, eps: float | Tensor) -> tuple[Tensor, Tensor]:
+        low, high = self.coarse.bounds(x, eps)
+        worst, reach = patches.amax((1, 2, 3)), self._reach(eps)
+        # The floor and the sum are increasing, rounded or not, so need no margin.
+        return low + (worst - reach).clamp(min=FLOOR), high + (worst + reach).clamp(min=FLOOR)
 
     def _reach(self, eps: float | Tensor) -> Tensor:
         return self.envelopes.reach(eps + self.grey.rounding(*self.grey.size))

@@ -66,7 +66,7 @@ class CertifiedScorer(BoundedScorer):
         self, x: Tensor, eps: float | Tensor, stored: tuple[int, int] | None = None
     ) -> tuple[Tensor, Tensor]:
         with full_precision(x.device):
-            margin = self.frontend.rounding(*(stored or (x.shape[2], x.shape[3])))
+            margin = self.frontend.margin(x, stored)
             box = self.box(self.frontend(x), eps, margin)
             net, guard = self.net_bounds(box), self.guard.bounds(box, self.in_warmup)
             return torch.maximum(net.low, guard.low), torch.maximum(net.high, guard.high)
