@@ -199,11 +199,11 @@ def files(race):
         )
 
     def bare(model, x, count):
-        """Resize once, score and bound, on floats that are already in memory."""
+        """Resize once, and get scores, heat and bounds, on floats that are already in memory."""
         with torch.no_grad():
             for _ in range(count // len(x)):
                 small = model.scorer.frontend.convert(x).repeat(1, len(model.input_spec.lags), 1, 1)
-                model.scorer(small), model.scorer.bounds(small, model.eps)
+                model.scorer.assess(small, model.eps)
 
     (folder,) = named.parse("mvtec:bottle").folders
     # Speed does not depend on the weights.
