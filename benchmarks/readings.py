@@ -24,6 +24,7 @@ from principals.data import named
 from principals.data.reader import stills
 from principals.methods import Request, TrainingData
 from principals.methods.autoencoder import AutoEncoding
+from principals.support import storage
 
 STEPS = 1000
 COLUMNS = {"Clean": 0, "PGD": 5, "PGD-10": 10}  # steps of the attack
@@ -45,7 +46,8 @@ def trained(task, file, **options):
     if not file.exists():
         weights = spec.fit(TrainingData(task.train, task.eps)).state_dict()
         file.parent.mkdir(parents=True, exist_ok=True)
-        save_file({name: tensor.contiguous() for name, tensor in weights.items()}, file)
+        with storage.atomic(file) as scratch:
+            save_file({name: tensor.contiguous() for name, tensor in weights.items()}, scratch)
     scorer = spec.build().eval().requires_grad_(False)
     scorer.load_state_dict(load_file(file))
     return scorer
