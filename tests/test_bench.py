@@ -84,6 +84,14 @@ def test_each_local_worker_sees_a_gpu_of_its_own(monkeypatch):
     assert sorted(seen.values()) == ["3", "5"]
 
 
+def test_local_workers_keep_freed_memory(monkeypatch):
+    dask = pytest.importorskip("distributed")
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)
+    with runner._executor(1, None):
+        seen = dask.get_client().run(os.getenv, "MALLOC_TRIM_THRESHOLD_")
+    assert [*seen.values()] == [None]
+
+
 def test_a_rerun_skips_what_is_done_but_never_reuses_a_stale_cell(
     digits, tmp_path, monkeypatch, cli
 ):

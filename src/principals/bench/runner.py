@@ -23,6 +23,8 @@ from principals.support.storage import PathLike
 Executor = Callable[[Iterable[Assignment]], Iterator[Answer]]
 
 _ONE_AT_A_TIME = threading.Lock()
+# Dask's default makes glibc hand back every large block, which undoes `reuse_freed_memory`.
+_KEEP_FREED_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
 class Plan:
@@ -143,7 +145,8 @@ def _executor(workers: int, scheduler: str | None) -> Iterator[Executor]:
             client = dask.Client(scheduler, timeout=20)
         else:
             local = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": None}
-            client = dask.Client(n_workers=workers, threads_per_worker=1, **local)
+            with require("dask", "cluster").config.set(_KEEP_FREED_MEMORY):
+                client = dask.Client(n_workers=workers, threads_per_worker=1, **local)
             for address, gpu in zip(client.nthreads(), itertools.cycle(_gpus())):
                 client.run(_see_only, gpu, workers=[address])
     except (OSError, ValueError) as error:
